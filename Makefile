@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The examples run `python`, which has to be this environment's.
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint bench
+
+demo: .venv/.installed
+	$(BIN)/pytest example_suites/quickstart
+
+test: .venv/.installed-test
+	$(BIN)/pytest -n auto --maxprocesses 4
+
+lint: .venv/.installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.installed-%: .venv/.installed
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,195 @@
+"""Reads CSV, TSV and JSON Lines into tasks. Cells stay text, and are never expanded or filled."""
+
+import csv
+import difflib
+import io
+import itertools
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_agenteval.model import limits
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.source import Bare, Mapping, Place, Sequence, typed
+from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.suite.settings import TaskSource
+from pytest_agenteval.suite.textfile import read_text
+from pytest_agenteval.support import placeholders
+from pytest_agenteval.support.jsondata import digest, lookup, plain
+from pytest_agenteval.support.text import some
+
+TABLES = (".csv", ".tsv")
+SUFFIXES = (*TABLES, ".jsonl", ".ndjson")
+STANDARD = ("id", "name", "prompt", "expected", "tags", "system")
+COLUMN = re.compile(r"\{\{\s*([^{}.\s][^{}]*?)\s*\}\}")
+HEADER_WITHIN = 20  # rows, to leave room for a title and notes
+FIX_ENCODING = "Save it as UTF-8, or name its encoding in task_files: {path: FILE, encoding: gb18030}."
+
+Row = dict[str, Any]
+
+
+def read_dataset(path: Path, source: TaskSource, problems: Problems) -> Iterator[tuple[Any, Place]]:
+    text = read_text(path, source.encoding, FIX_ENCODING)
+    needed = (
+        ["prompt"] if source.task is None else [n for n in placeholders.names_in(source.task, COLUMN) if n != "_row"]
+    )
+    rows = _table(path, text, needed, problems) if path.suffix.lower() in TABLES else _json_lines(path, text, problems)
+    repeats: Counter[str] = Counter()
+    columns: set[str] = set()
+    for number, (row, place) in enumerate(rows, 1):
+        try:
+            if source.task is None:
+                _check_names(row.keys() - columns, row, place, problems)
+                columns.update(row)
+                task = _standard_task(row, place)
+            else:
+                task = _fill(source.task, {**row, "_row": str(number)})
+        except LookupError as error:
+            problems.add(place, _no_column(error.args[0], list(row)))
+            continue
+        if task.get("id") is None:
+            # From the input, so that adding rows leaves every other task paired with its baseline.
+            base = digest(typed(task.get("input")), typed(task.get("turns")))[:12]
+            repeats[base] += 1
+            task["id"] = base if repeats[base] == 1 else f"{base}-{repeats[base]}"
+        yield task, place
+
+
+def _column(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip()).casefold()
+
+
+def _no_column(name: str, present: list[str]) -> str:
+    fix = "Rename a column, or map the columns with a `task` template in task_files"
+    return f"there is no column {name!r}; found {some([repr(each[:40]) for each in present if each])}. {fix}."
+
+
+def _check_names(names: set[str], row: Row, place: Place, problems: Problems) -> None:
+    # Other columns become metadata, so a misspelt `expected` would otherwise go unchecked.
+    for name in sorted(names):
+        for meant in difflib.get_close_matches(name, [each for each in STANDARD if each not in row], 1, 0.8):
+            problems.add(place, f"unknown column {name!r}. Did you mean {meant!r}?")
+
+
+def _standard_task(row: Row, place: Place) -> Mapping:
+    cells = {name: value for name, value in row.items() if value not in ("", None)}
+    if "prompt" not in row:
+        raise LookupError("prompt")
+    task = Mapping(place)
+    for name in ("id", "name", "tags"):
+        value = cells.pop(name, None)
+        task[name] = value.strip() or None if isinstance(value, str) else value
+    task["input"] = {"prompt": cells.pop("prompt", None), "system": cells.pop("system", None)}
+    expected = cells.pop("expected", None)
+    task["expected"] = expected if isinstance(expected, dict) else {"text": expected}
+    task["metadata"] = cells
+    return task
+
+
+def _fill(template: Any, row: Row) -> Any:
+    def cell(name: str) -> Any:
+        with_dots = name if name == "_row" else _column(name)
+        first, dot, rest = name.partition(".")
+        try:
+            return row[with_dots] if with_dots in row else lookup(row, _column(first) + dot + rest)
+        except LookupError:
+            raise LookupError(name) from None
+
+    if isinstance(template, Mapping):
+        mapping = Mapping(template.place)
+        mapping.lines = template.lines
+        mapping.update({key: _fill(value, row) for key, value in template.items()})
+        return mapping
+    if isinstance(template, Sequence):
+        sequence = Sequence(template.place)
+        sequence.lines = template.lines
+        sequence.extend(_fill(value, row) for value in template)
+        return sequence
+    if not isinstance(template, str):
+        return template
+    if whole := COLUMN.fullmatch(template):
+        # An empty cell sets nothing. An empty expected text would let `contains` pass every reply.
+        return None if (value := cell(whole[1])) == "" else value
+    return placeholders.fill_text(template, lambda name: "" if (v := cell(name)) is None else v, COLUMN)
+
+
+def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[list[str], Place]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=strict)
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield cells, Place(path, line)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        fix = 'A cell that starts with " must end with one, and write each inner " as "".'
+        raise SuiteError.at(Place(path, line), f"cannot read this row: {error}. {fix}") from None
+
+
+def _find_header(path: Path, text: str, needed: list[str]) -> tuple[str, int]:
+    """The delimiter and line of the row that best names the needed columns."""
+    wanted = {_column(name) for name in needed}
+    best: tuple[tuple[int, ...], str, list[str], Place] | None = None
+    for delimiter in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t|":
+        for cells, place in itertools.islice(_records(path, text[:100_000], delimiter, strict=False), HEADER_WITHIN):
+            names = [_column(cell) for cell in cells]
+            found = len(wanted.intersection(names))
+            known = len(set(STANDARD).intersection(names))
+            rank = found, known, min(len(set(names) - {""}), 2), -place.line
+            if best is None or rank > best[0]:
+                best = rank, delimiter, names, place
+            if found == len(wanted) and delimiter not in "".join(cells) and len(names) > 1:
+                break
+    if best is None:
+        raise SuiteError.at(Place(path, 1), "the file is empty. It needs a header row and a row for each task.")
+    _, delimiter, names, place = best
+    if absent := [name for name in needed if _column(name) not in names]:
+        raise SuiteError.at(place, _no_column(absent[0], names))
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise SuiteError.at(place, f"two columns are named {repeated[0]!r}. Rename one.")
+    return delimiter, place.line
+
+
+def _table(path: Path, text: str, needed: list[str], problems: Problems) -> Iterator[tuple[Row, Place]]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
+    delimiter, header_line = _find_header(path, text, needed)
+    records = _records(path, text, delimiter, strict=True)
+    header = next(cells for cells, place in records if place.line >= header_line)
+    names = [_column(cell) for cell in header]
+    width = max(index for index, name in enumerate(names) if name) + 1 if any(names) else 0
+    for cells, place in records:
+        if any(cell.strip() for cell in cells[width:]):
+            problems.add(place, f"this row has more cells than the header. Quote each cell that holds {delimiter!r}.")
+        elif cells != header:  # exports that were joined together repeat it
+            yield {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}, place
+
+
+def _no_repeats(pairs: list[tuple[str, Any]]) -> Row:
+    row = dict(pairs)
+    if len(row) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is repeated")
+    return row
+
+
+def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row, Place]]:
+    decode = json.JSONDecoder(
+        parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=_no_repeats
+    ).decode
+    for number, line in enumerate(io.StringIO(text, newline=None), 1):
+        if not line.strip():
+            continue
+        place = Place(path, number)
+        try:
+            row = plain(decode(line.removeprefix("\ufeff")))
+            if not isinstance(row, dict):
+                raise ValueError("it is not an object")
+            cells = [(_column(k), Bare(json.dumps(v)) if isinstance(v, bool) else v) for k, v in row.items()]
+            yield _no_repeats(cells), place
+        except (RecursionError, EvalError):
+            problems.add(place, f"this row is nested more than {limits.NESTING} levels deep, the limit.")
+        except ValueError as error:
+            reason = error.msg if isinstance(error, json.JSONDecodeError) else error
+            problems.add(place, f"invalid row: {reason}. JSON Lines has one whole JSON object on each line.")

@@ -1,0 +1,201 @@
+"""Reads a suite file, and then its tasks."""
+
+import dataclasses
+import glob
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from pytest_agenteval.model import limits
+from pytest_agenteval.model.fields import keys_of
+from pytest_agenteval.model.source import Mapping, Place, Sequence
+from pytest_agenteval.model.task import Defaults, GraderSpec, Task
+from pytest_agenteval.suite import datasets, variables
+from pytest_agenteval.suite.problems import Problems, SuiteError, locate, where
+from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
+from pytest_agenteval.suite.yamlfile import read_documents
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.files import absolute
+from pytest_agenteval.support.text import suggest
+
+INHERITED = ("pass_threshold", "min_pass_rate", "setup", "fixtures")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A task, with the suite's defaults applied, and where it was written."""
+
+    task: Task
+    place: Place
+    inherits_graders: bool
+
+    def with_trials(self, trials: int | None) -> "Entry":
+        return (
+            dataclasses.replace(self, task=dataclasses.replace(self.task, trials_per_task=trials)) if trials else self
+        )
+
+
+@dataclass
+class Suite:
+    path: Path
+    base_dir: Path
+    raw: Mapping
+    settings: Settings
+    files: dict[Path, TaskSource]
+    entries: dict[str, Entry] = field(default_factory=dict)
+    # Those of tasks that had other mistakes, so that their settings are checked as well.
+    stray_graders: list[GraderSpec] = field(default_factory=list)
+
+    @property
+    def agents(self) -> list[AgentSpec]:
+        return [self.settings.agent] if self.settings.agent else self.settings.agents
+
+    def place_of(self, *path: str | int) -> Place:
+        return locate(self.raw, path, self.raw.place)
+
+
+def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> Suite:
+    """Read the suite file and find its task files. A section with mistakes is left at its defaults."""
+    raw = _one_mapping(path, problems)
+    data = {key: value for key, value in raw.items() if not key.startswith(("x-", "$schema"))}
+    try:
+        settings = jsondata.load(Settings, data)
+    except ValidationError as error:
+        problems.add_invalid(error, raw, raw.place, "", keys_of(Settings))
+        broken = {details["loc"][0] for details in error.errors()}
+        settings = jsondata.load(Settings, {"name": "?"} | {k: v for k, v in data.items() if k not in broken})
+    suite = Suite(path, base_dir or path.parent, raw, settings, {})
+    _check_agents(suite, problems)
+    paths = {"output": raw.get("output"), "gate": raw.get("gate"), "task_files": [s.path for s in settings.task_files]}
+    for place, name, _ in variables.missing(paths | {"cache": _without(raw.get("cache"), "version")}, raw.place):
+        problems.add(place, f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}.")
+    for index, source in enumerate(settings.task_files):
+        found = [file for file in matching_files(path.parent, source.path) if file != path]
+        if not found:
+            message = f"{source.path!r} matches no file. Paths start from the suite file's folder."
+            problems.add(suite.place_of("task_files", index), message)
+        for file in found:
+            suite.files.setdefault(file, source)
+    return suite
+
+
+def matching_files(folder: Path, pattern: str) -> list[Path]:
+    if (literal := absolute(folder, pattern)).is_file():
+        return [literal]
+    paths = (absolute(folder, found) for found in glob.glob(pattern, root_dir=folder, recursive=True))
+    return sorted(path for path in paths if path.is_file())
+
+
+def read_tasks(suite: Suite, problems: Problems, trials: int | None = None) -> None:
+    """Fill `suite.entries`. `trials` overrides every task's own number."""
+    planned = 0
+    for data, place in _task_data(suite, problems):
+        entry = _entry(data, place, suite, problems, trials)
+        if entry is None:
+            continue
+        if first := suite.entries.get(entry.task.id):
+            used = f"on line {first.place.line}" if first.place.file == place.file else f"at {where(first.place)}"
+            problems.add(place, f"this id is already used {used}. Give each task its own.", f"task {entry.task.id!r}")
+            continue
+        suite.entries[entry.task.id] = entry
+        planned += entry.task.trials_per_task
+        if len(suite.entries) > limits.TASKS or planned > limits.TRIALS:
+            limit = f"{limits.TASKS:,} tasks or {limits.TRIALS:,} trials"
+            problems.add(place, f"the suite is past the limit of {limit}. Split it.")
+            return
+    if problems:
+        return
+    if not suite.entries:
+        problems.add(suite.raw.place, "the suite has no tasks. Add `tasks`, or name their files in `task_files`.")
+    tags = {tag for entry in suite.entries.values() for tag in entry.task.tags}
+    for tag in suite.settings.gate.tags.keys() - tags:
+        problems.add(suite.place_of("gate", "tags", tag), f"no task has the gated tag {tag!r}. {suggest(tag, tags)}")
+
+
+def _without(section: Any, key: str) -> Any:
+    return {name: value for name, value in section.items() if name != key} if isinstance(section, dict) else section
+
+
+def _one_mapping(path: Path, problems: Problems) -> Mapping:
+    documents = read_documents(path, problems)
+    if not documents or not isinstance(documents[0][0], Mapping):
+        raise SuiteError.at(
+            Place(path, 1), "a suite file is a mapping with `name`, `agent` and `tasks` or `task_files`."
+        )
+    for _, place in documents[1:]:
+        problems.add(place, "a suite file holds one document. Remove the '---', or move these tasks to a task file.")
+    return documents[0][0]
+
+
+def _check_agents(suite: Suite, problems: Problems) -> None:
+    if not suite.raw.get("agent") and not suite.raw.get("agents"):
+        problems.add(suite.raw.place, "'agent' is required; add it.")
+    elif suite.raw.get("agent") and suite.raw.get("agents"):
+        problems.add(suite.place_of("agents"), "a suite has `agent` or `agents`; keep one.")
+    names = [spec.name for spec in suite.settings.agents]
+    for spec in suite.settings.agents:
+        if not spec.name or names.count(spec.name) > 1:
+            problems.add(spec.place, "each of `agents` needs a `name` of its own.")
+
+
+def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
+    if isinstance(inline := suite.raw.get("tasks"), Sequence):
+        yield from _flatten([(inline, inline.place)])
+    for path, source in suite.files.items():
+        try:
+            if path.suffix.lower() in datasets.SUFFIXES:
+                yield from datasets.read_dataset(path, source, problems)
+            elif source.task is not None or source.encoding != "utf-8":
+                problems.add(source.place, "`task` and `encoding` are for .csv, .tsv and .jsonl files only.")
+            elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+                problems.add(Place(path, 1), "workbooks cannot be read. Export the sheet as CSV (UTF-8).")
+            else:
+                yield from _flatten(read_documents(path, problems))
+        except SuiteError as error:
+            problems.include(error)
+
+
+def _flatten(documents: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
+    for document, place in documents:
+        if isinstance(document, Sequence):
+            yield from ((each, document.place_of(index)) for index, each in enumerate(document))
+        else:
+            yield document, place
+
+
+def _entry(data: Any, place: Place, suite: Suite, problems: Problems, trials: int | None) -> Entry | None:
+    if not isinstance(data, Mapping):
+        problems.add(place, "a task is a mapping with `id` and `input`; check the indentation.")
+        return None
+    subject = f"task {str(data['id'])!r}" if isinstance(data.get("id"), str) else "task"
+    if data.place.file != place.file:
+        subject += f" (from {where(place)})"
+    try:
+        task = jsondata.load(Task, {key: value for key, value in data.items() if not key.startswith("x-")})
+    except ValidationError as error:
+        problems.add_invalid(error, data, place, subject, keys_of(Task))
+        if all(details["loc"][0] != "graders" for details in error.errors()):
+            suite.stray_graders += jsondata.load(Defaults, {"graders": data.get("graders")}).graders
+        return None
+    for message in _contradictions(task, data, suite.base_dir):
+        problems.add(place, message, subject)
+    defaults = suite.settings.defaults
+    inherited = {key: getattr(defaults, key) for key in INHERITED if data.get(key) is None}
+    # As in AgentEval, no graders and 0 trials both mean "the suite's".
+    count = trials or task.trials_per_task or defaults.trials_per_task or 1
+    whole = dataclasses.replace(task, trials_per_task=count, graders=task.graders or defaults.graders, **inherited)
+    return Entry(whole, place, inherits_graders=not task.graders)
+
+
+def _contradictions(task: Task, data: Mapping, base_dir: Path) -> Iterator[str]:
+    given = data.get("input") or {}
+    if task.turns and task.input.prompt:
+        yield "`turns` takes the place of `input.prompt`. Make the prompt the first turn."
+    if not (task.turns or task.input.messages or task.input.params or given.get("prompt") is not None):
+        yield "there is nothing to ask. Give it a prompt, messages or turns."
+    for folder in (task.workspace.copy, task.workspace.overlay) if task.workspace else ():
+        if folder is not None and not absolute(base_dir, folder).is_dir():
+            yield f"the workspace folder {folder!r} does not exist. Paths start from the suite file's folder."

@@ -1,0 +1,173 @@
+"""The sections of a suite file."""
+
+import codecs
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
+
+from pytest_agenteval.model import limits
+from pytest_agenteval.model.fields import Amount, Count, Duration, Name, Rate, Section, Timeout, Words, listed
+from pytest_agenteval.model.task import Config, Defaults
+from pytest_agenteval.suite.yamlfile import as_typed
+
+Format = Literal["table", "json", "html", "markdown", "all"]
+# The shell expands a hook's variables, so that their values are never read as commands.
+ShellCommand = Annotated[str, BeforeValidator(as_typed)]
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("should name a text encoding, such as gb18030, cp1252 or utf-16") from None
+    return codecs.lookup(name).name
+
+
+def _agent_name(name: str) -> str:
+    if not name.replace("-", "").replace("_", "").replace(".", "").isalnum() or name.startswith("."):
+        raise ValueError("also names a folder, so it should have only letters, digits, '-', '_' and '.'")
+    return name
+
+
+def _path_as_source(value: Any) -> Any:
+    return {"path": value} if isinstance(value, str) else value
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class AgentSpec(Section):
+    """The agent under test. Prices are in US dollars a token."""
+
+    name: Annotated[str, AfterValidator(_agent_name)] = ""
+    type: Name
+    config: Config = field(default_factory=dict)
+    cost_per_input_token: Amount | None = None
+    cost_per_output_token: Amount | None = None
+
+    @property
+    def has_prices(self) -> bool:
+        return self.cost_per_input_token is not None or self.cost_per_output_token is not None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Retry(Section):
+    """Another spelling of `max_retries` and `retry_delay`, and the longest delay."""
+
+    max_retries: Count | None = None
+    initial_delay: Duration | None = None
+    max_delay: Duration = 30.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Execution(Section):
+    """How hard to push, and when to give up. The limits hold for the whole run, with any number of workers."""
+
+    concurrency: Annotated[int, Field(ge=0, le=limits.CONCURRENCY), AfterValidator(lambda n: n or 1)] = 1
+    rate_limit_rps: Amount = 0.0
+    timeout: Timeout = 60.0
+    max_retries: Count | None = None
+    retry_delay: Duration | None = None
+    retry: Retry = Retry()
+    max_cost_usd: Amount | None = None
+
+    def __post_init__(self) -> None:
+        for pair in ({self.max_retries, self.retry.max_retries}, {self.retry_delay, self.retry.initial_delay}):
+            if len(pair - {None}) > 1:
+                raise ValueError("sets the retries both directly and under 'retry', and they differ; keep one")
+
+    @property
+    def retries(self) -> int:
+        return self.max_retries or self.retry.max_retries or 0
+
+    def delay(self, attempt: int) -> float:
+        """The wait before a retry, counted from 1."""
+        first = next(each for each in (self.retry_delay, self.retry.initial_delay, 1.0) if each is not None)
+        return min(first * 2.0 ** min(attempt - 1, 32), max(first, self.retry.max_delay))
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Cache(Section):
+    """The reply cache. `watch` and `version` say when the agent's code has changed."""
+
+    enabled: bool = False
+    dir: str = ""
+    ttl: Duration = 24 * 3600.0
+    watch: Words = field(default_factory=list)
+    # With its variable unset, a version would never change, so it counts as no version.
+    version: Annotated[str, BeforeValidator(lambda text: "" if getattr(text, "unset", ()) else text)] = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Hooks(Section):
+    """Shell commands, each given a JSON event on stdin."""
+
+    before_run: ShellCommand = ""
+    after_run: ShellCommand = ""
+    before_task: ShellCommand = ""
+    after_task: ShellCommand = ""
+    before_trial: ShellCommand = ""
+    after_trial: ShellCommand = ""
+    timeout: Timeout = 30.0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GateRules(Section):
+    """What decides the exit status."""
+
+    fail_under: Rate | None = None
+    tags: dict[str, Rate] = field(default_factory=dict)
+    baseline: str = ""
+    max_broken_tasks: Count | None = None
+
+    @property
+    def is_set(self) -> bool:
+        return self.covers([]) or bool(self.tags)
+
+    def covers(self, tags: list[str]) -> bool:
+        """Whether the gate, rather than the task's own result, speaks for a task with these tags."""
+        return self.fail_under is not None or bool(self.baseline) or any(tag in self.tags for tag in tags)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Output(Section):
+    """Which reports to write, and where."""
+
+    format: Annotated[list[Format], BeforeValidator(listed, json_schema_input_type=list[Format] | Format)] = field(
+        default_factory=lambda: ["table"]
+    )
+    dir: str = "./results"
+    db: str = ""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TaskSource(Section):
+    """A file or glob of tasks. `task` is a template that each row of a dataset fills."""
+
+    path: Name
+    task: Config | None = None
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+
+
+Source = Annotated[TaskSource, BeforeValidator(_path_as_source, json_schema_input_type=TaskSource | str)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Settings(Section):
+    """A pytest-agenteval suite."""
+
+    name: Name
+    description: str = ""
+    agent: AgentSpec | None = None
+    agents: list[AgentSpec] = field(default_factory=list)
+    defaults: Defaults = field(default_factory=Defaults)
+    execution: Execution = Execution()
+    cache: Cache = field(default_factory=Cache)
+    hooks: Hooks = Hooks()
+    gate: GateRules = field(default_factory=GateRules)
+    judge: Config = field(default_factory=dict)
+    task_files: Annotated[list[Source], BeforeValidator(listed, json_schema_input_type=list[Source] | str)] = field(
+        default_factory=list
+    )
+    # Validated one by one, so that a mistake in one hides no other.
+    tasks: list[SkipValidation[Any]] = field(default_factory=list)
+    output: Output = field(default_factory=Output)

@@ -1,0 +1,33 @@
+"""Regular expressions in suites. They are RE2, as in Go: linear time, whatever the reply."""
+
+import re
+from typing import Any, Literal
+
+import re2
+
+from pytest_agenteval.model.errors import EvalError
+
+Syntax = Literal["re2", "python"]
+
+
+class Pattern:
+    def __init__(self, source: str, syntax: Syntax = "re2") -> None:
+        if not source:
+            raise EvalError("the pattern is empty, so it would match every reply")
+        self.source = source
+        options = re2.Options()
+        options.log_errors = False
+        try:
+            self._compiled: Any = re.compile(source) if syntax == "python" else re2.compile(source, options)
+        except re.error as error:
+            raise EvalError(f"invalid pattern {source!r}: {error}") from None
+        except re2.error as error:
+            reason = error.args[0].decode(errors="replace")
+            hint = "RE2 has no look-around or back-references; the regex grader takes `syntax: python` for those"
+            raise EvalError(f"invalid pattern {source!r}: {reason}. ({hint})") from None
+        self.groups: int = self._compiled.groups
+
+    def search(self, text: str) -> re.Match[str] | None:
+        # RE2 works on UTF-8, which has no lone surrogates.
+        found: re.Match[str] | None = self._compiled.search(text.encode("utf-8", "replace").decode())
+        return found

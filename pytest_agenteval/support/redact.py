@@ -1,0 +1,91 @@
+"""Finds secrets, and keeps them out of everything that we write or print."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote
+
+from pytest_agenteval.model.source import Expanded, texts, typed
+
+MASK = "***"
+SHORTEST_HUNTED = 8
+SECRET_WORDS = {"key", "apikey", "token", "secret", "password", "authorization", "cookie"}
+LAST_WORD = re.compile(r"([A-Z]?[a-z]+|[A-Z]+)$")
+URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=([^&#\s\"']+)")
+URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/@\s]+)(?=@)")
+
+
+def is_secret(name: str) -> bool:
+    word = LAST_WORD.search(name[-32:])
+    return word is not None and word[1].lower() in SECRET_WORDS
+
+
+def secrets_in(settings: Any) -> Iterator[str]:
+    """The values of secret settings, headers and URL parameters."""
+    for name, text in texts(settings):
+        if is_secret(name):
+            yield text
+            # A server may echo only the part after "Bearer", or one cookie's value.
+            if name.lower().endswith(("authorization", "cookie")):
+                yield from re.findall(r"[ =]([^ ;]+)", text)
+        yield from (unquote(value) for key, value in URL_PARAMETER.findall(text) if is_secret(key))
+        yield from (unquote(password) for _, password in URL_PASSWORD.findall(text))
+
+
+def public(settings: Any, name: str = "") -> Any:
+    """Settings as reports and cache keys see them: the same whatever the secrets are, or whether they are set."""
+    if isinstance(settings, dict):
+        return {key: public(value, key) for key, value in settings.items()}
+    if isinstance(settings, list | tuple):
+        return [public(value, name) for value in settings]
+    if not isinstance(settings, str):
+        return settings
+    if is_secret(name):
+        return MASK
+    text = settings.public if isinstance(settings, Expanded) else settings
+    text = URL_PARAMETER.sub(lambda match: f"{match[1]}={MASK}" if is_secret(match[1]) else match[0], text)
+    text = URL_PASSWORD.sub(rf"\1{MASK}", text)
+    # A number is shown as one only if that loses nothing: the argument 3.10 is not 3.1.
+    value = typed(settings)
+    return value if not isinstance(value, str) and json.dumps(value) == text else text
+
+
+def _spellings(secret: str) -> set[str]:
+    raw = secret.encode("utf-8", "replace")
+    escaped = json.dumps(secret)[1:-1]
+    in_json = {escaped, escaped.replace("/", "\\/"), json.dumps(secret, ensure_ascii=False)[1:-1]}
+    return {secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw), *in_json}
+
+
+class Redactor:
+    """Masks the given secrets and those of the environment, also when they are URL-encoded or escaped."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        from_environment = (value for name, value in os.environ.items() if is_secret(name))
+        found = {secret.strip() for secret in (*secrets, *from_environment)}
+        self.secrets = sorted(secret for secret in found if len(secret) >= SHORTEST_HUNTED)
+        self._spellings = sorted({form for secret in self.secrets for form in _spellings(secret)}, key=len)[::-1]
+        self._in_json = {json.dumps(form)[1:-1] for form in self._spellings}
+
+    def text(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, MASK)
+        return text
+
+    def finds(self, data: Any) -> bool:
+        if not self._in_json:
+            return False
+        text = json.dumps(data)
+        return any(spelling in text for spelling in self._in_json)
+
+    def data(self, data: Any) -> Any:
+        return self._mask(data) if self.finds(data) else data
+
+    def _mask(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {self.text(key): self._mask(value) for key, value in data.items()}
+        if isinstance(data, list | tuple):
+            return [self._mask(value) for value in data]
+        return self.text(data) if isinstance(data, str) else data

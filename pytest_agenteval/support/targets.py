@@ -1,0 +1,141 @@
+"""Loads `module:function` targets, and fills their parameters by name."""
+
+import contextlib
+import functools
+import importlib
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Collection, Iterator, Mapping
+from importlib.machinery import PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.support.files import file_digest, relative
+from pytest_agenteval.support.text import suggest
+
+PACKAGE = Path(__file__).parent.parent
+
+# For each suite folder, its modules whose names another folder had taken first.
+_shadowed: dict[Path, dict[str, ModuleType]] = {}
+
+
+class Function:
+    """A user's function. Parameters that are not among `known`, and have no default, are pytest fixtures.
+
+    `first` is what a first parameter of another name receives.
+    """
+
+    def __init__(self, target: str, folder: Path, known: Collection[str], first: str | None = None) -> None:
+        self.target = target
+        self.module, self.function = _load(target, folder)
+        self._sources: dict[str, str] = {}
+        self._positional: list[str] = []
+        self._takes_any = False
+        self.fixture_names: list[str] = []
+        for position, (name, parameter) in enumerate(inspect.signature(self.function).parameters.items()):
+            if parameter.kind is parameter.VAR_KEYWORD:
+                self._takes_any = True
+                continue
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                continue
+            if name in known:
+                self._sources[name] = name
+            elif position == 0 and first:
+                self._sources[name] = first
+            elif parameter.default is parameter.empty:
+                self.fixture_names.append(name)
+            else:
+                continue
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                self._positional.append(name)
+
+    def bind(
+        self, values: Mapping[str, Any], fixtures: Mapping[str, Any], rest: Mapping[str, Any] | None = None
+    ) -> Callable[[], Any]:
+        """A call that is ready to make. `**kwargs` gets `rest`, by default all the values."""
+        arguments = dict(values if rest is None else rest) if self._takes_any else {}
+        arguments.update({name: values[source] for name, source in self._sources.items() if source in values})
+        arguments.update({name: fixtures[name] for name in self.fixture_names})
+        positional = [arguments.pop(name) for name in self._positional]
+        return functools.partial(self.function, *positional, **arguments)
+
+    def fingerprint(self) -> list[str]:
+        return source_digests(self.module, self.function)
+
+
+def source_digests(*objects: Any) -> list[str]:
+    """Digests of the files that define some modules, classes or functions."""
+    modules = (each if inspect.ismodule(each) else inspect.getmodule(each) for each in objects)
+    files = (getattr(module, "__file__", None) for module in modules)
+    return sorted({file_digest(file) for file in files if file and not Path(file).is_relative_to(PACKAGE)})
+
+
+def describe(error: BaseException) -> str:
+    """An exception in a line or two, with the place in the user's code where it came from."""
+    if isinstance(error, EvalError):
+        return str(error)
+    text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    libraries = (PACKAGE, Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib"))
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        path = Path(frame.filename)
+        if path.is_absolute() and not any(path.is_relative_to(library) for library in libraries):
+            return f"{text}\nat {relative(path)}:{frame.lineno}: {frame.line}"
+    return text
+
+
+def _load(target: str, folder: Path) -> tuple[ModuleType, Callable[..., Any]]:
+    module_name, _, attributes = target.partition(":")
+    try:
+        with _importing_from(folder, module_name.partition(".")[0]):
+            module = importlib.import_module(module_name)
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        absent = isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}.")
+        hint = f". Put it in {relative(folder)}/, or install it" if absent else ""
+        raise EvalError(f"cannot import {module_name!r}: {describe(error)}{hint}") from None
+    found: Any = module
+    for name in attributes.split("."):
+        if not hasattr(found, name):
+            names = [each for each in dir(found) if not each.startswith("_")]
+            raise EvalError(f"{module_name!r} has no {name!r}. {suggest(name, names)}")
+        found = getattr(found, name)
+    if not callable(found):
+        raise EvalError(f"{target} is not a function")
+    return module, found
+
+
+@contextlib.contextmanager
+def _importing_from(folder: Path, wanted: str) -> Iterator[None]:
+    """Let two suites each have an `agent.py`: modules of the same name from elsewhere step aside meanwhile."""
+    own = _shadowed.setdefault(folder, {})
+    # The folder stays on the path, as a test's does, for imports made while a trial runs.
+    if sys.path[:1] != [str(folder)]:
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    importlib.invalidate_caches()
+    clashes = {name for name, module in list(sys.modules.items()) if _clashes(name, module, folder, wanted)}
+
+    def take_out() -> dict[str, ModuleType]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in clashes}
+
+    hidden = take_out()
+    sys.modules.update({name: module for name, module in own.items() if name.partition(".")[0] in clashes})
+    try:
+        yield
+    finally:
+        own.update(take_out())
+        sys.modules.update(hidden)
+
+
+def _clashes(name: str, module: ModuleType, folder: Path, wanted: str) -> bool:
+    file = None if "." in name else inspect.getattr_static(module, "__file__", None)
+    if not isinstance(file, str):
+        return False
+    home = Path(file).parent.parent if file.endswith("__init__.py") else Path(file).parent
+    if home == folder or not (name == wanted or home in _shadowed):
+        return False
+    here = PathFinder.find_spec(name, [str(folder)])
+    return here is not None and here.origin not in (None, file)

@@ -1,0 +1,48 @@
+"""Helpers for messages."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def percent(rate: float, unlike: Iterable[float] = (0.0, 1.0)) -> str:
+    """A percentage, with enough digits to tell it from the rates that it might be mistaken for."""
+    others = [other for other in unlike if other != rate]
+    digits = next((n for n in range(1, 8) if all(f"{rate:.{n}%}" != f"{other:.{n}%}" for other in others)), 8)
+    return f"{rate:.{digits}%}"
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def clip(text: str, most: int) -> str:
+    """Keep both ends: a reply's answer and a command's error are often last."""
+    if len(text) <= most:
+        return text
+    return f"{text[: most * 2 // 3]} [... {len(text) - most:,} more characters ...] {text[-(most - most * 2 // 3) :]}"
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The sentence that follows "unknown ...": the nearest known word, or all of them."""
+    choices = sorted(known)
+    if nearest := difflib.get_close_matches(word.lower(), choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Choose from: {some(choices, 20)}." if choices else "There are none to choose from."
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.0f}ms"
+    minutes, seconds = divmod(round(milliseconds / 1000), 60)
+    return f"{minutes}m{seconds:02}s" if minutes else f"{milliseconds / 1000:.1f}s"
