@@ -1,0 +1,1 @@
+"""Pure arithmetic: metrics, intervals, comparison and the gate."""

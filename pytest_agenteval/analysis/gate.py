@@ -1,0 +1,87 @@
+"""The one place where a run is judged. Exit status and reports only show what is decided here."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from pytest_agenteval.analysis.comparison import Tally, compare, explain, tallies
+from pytest_agenteval.model.results import Check, Comparison, Gate, Summary, TaskResult
+from pytest_agenteval.suite.settings import GateRules
+from pytest_agenteval.support.text import percent, plural, some
+
+# The tallies of a baseline, or why it could not be read.
+Baseline = Mapping[str, Tally] | str | None
+
+
+def decide(
+    summary: Summary, tasks: Sequence[TaskResult], rules: GateRules, baseline: Baseline, unselected: Collection[str]
+) -> None:
+    """Set the summary's `gate`, and its `comparison` if there is a baseline."""
+    checks = list(soundness(summary))
+    if summary.shard:
+        message = f"this is shard {summary.shard.index} of {summary.shard.count}; `agent-eval merge` decides the gate"
+        checks.append(Check(name="shard", passed=None, message=message))
+    elif summary.status != "skipped":
+        checks += _rates(summary, tasks, rules)
+        if isinstance(baseline, str):
+            checks.append(Check(name="baseline", passed=False, message=baseline))
+        elif baseline is not None:
+            summary.comparison = compare(baseline, tallies(tasks), unselected)
+            checks += baseline_checks(summary.comparison, rules.max_broken_tasks)
+        elif rules.max_broken_tasks is not None:
+            message = "max_broken_tasks is not checked: there is no baseline"
+            checks.append(Check(name="max_broken_tasks", passed=None, message=message))
+    verdicts = [check.passed for check in checks if check.passed is not None]
+    summary.gate = Gate(passed=all(verdicts) if verdicts else None, checks=checks)
+
+
+def forgives(summary: Summary, rules: GateRules, task: TaskResult, *, lenient: bool) -> bool:
+    """Whether a failed task leaves the exit status at 0. `lenient` is AgentEval's way: without a gate, it does."""
+    if summary.gate.passed is False:
+        return False
+    return summary.shard is not None or rules.covers(task.tags) or (lenient and not rules.is_set)
+
+
+def soundness(summary: Summary) -> Iterator[Check]:
+    """What fails a run whatever its gate says."""
+    if summary.status == "incomplete":
+        yield Check(name="complete", passed=False, message=f"the run is incomplete: {summary.reason}")
+    elif summary.total_trials and summary.error_trials == summary.total_trials:
+        yield Check(name="errors", passed=False, message="every trial ended in an error")
+
+
+def baseline_checks(comparison: Comparison, max_broken_tasks: int | None) -> Iterator[Check]:
+    selected = comparison.paired + len(comparison.added) + len(comparison.changed)
+    if not comparison.paired or comparison.paired * 2 < selected:
+        message = (
+            f"only {comparison.paired:,} of {plural(selected, 'task')} pair up with the baseline, so it is of another"
+            " suite or out of date. Make a new one with `agent-eval baseline`"
+        )
+        yield Check(name="baseline", passed=False, message=message)
+        return
+    yield Check(name="baseline", passed=comparison.verdict != "regressed", message=explain(comparison))
+    if max_broken_tasks is not None:
+        broken = comparison.broken
+        names = f" ({some(broken)})" if broken else ""
+        message = f"{plural(len(broken), 'task')} broke since the baseline{names}; {max_broken_tasks} allowed"
+        yield Check(name="max_broken_tasks", passed=len(broken) <= max_broken_tasks, message=message)
+
+
+def _rates(summary: Summary, tasks: Sequence[TaskResult], rules: GateRules) -> Iterator[Check]:
+    if rules.fail_under is not None:
+        planned = summary.total_trials + summary.missing_trials
+        yield _rate("fail_under", "pass rate", summary.passed_trials, planned, rules.fail_under)
+    for tag, least in rules.tags.items():
+        if (figures := summary.tags.get(tag)) is None:
+            message = f"tag {tag!r} is not checked: none of its tasks was selected"
+            yield Check(name=f"tag:{tag}", passed=None, message=message)
+            continue
+        check = _rate(f"tag:{tag}", f"tag {tag!r}: pass rate", figures.passed_trials, figures.trials, least)
+        if not check.passed:
+            check.message += f": {some([t.id for t in tasks if tag in t.tags and t.passes < t.planned])}"
+        yield check
+
+
+def _rate(name: str, subject: str, passes: int, trials: int, least: float) -> Check:
+    rate = passes / (trials or 1)
+    relation = "meets" if rate >= least else "is below"
+    shown = f"{percent(rate, (least, 0, 1))} ({passes}/{trials}) {relation} the gate of {percent(least, (rate,))}"
+    return Check(name=name, passed=rate >= least, message=f"{subject} {shown}")

@@ -1,0 +1,77 @@
+"""From trials to a run's figures."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from pytest_agenteval.analysis.metrics import interval, pass_curves, percentiles
+from pytest_agenteval.model.results import Summary, TagFigures, TaskResult
+from pytest_agenteval.model.trial import TrialFigures
+from pytest_agenteval.model.usage import NO_USAGE, Usage
+from pytest_agenteval.support.text import plural
+
+
+def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0, cut_short: str = "") -> Summary:
+    """The figures, with no gate yet. A trial that never ran counts against the pass rate."""
+    trials = [trial for task in tasks for trial in task.trials]
+    statuses = [trial.status for trial in trials]
+    counts = [(task.passes, task.planned) for task in tasks]
+    planned = sum(count for _, count in counts)
+    missing = planned - len(trials)
+    at_k, power_k = pass_curves(counts)
+    p50, p90, p99 = latencies(trials)
+    by_tag = defaultdict(list)
+    for task, count in zip(tasks, counts, strict=True):
+        for tag in dict.fromkeys(task.tags):
+            by_tag[tag].append(count)
+    size = len(tasks) or 1
+    return Summary(
+        run_id=run_id,
+        status="incomplete" if missing or cut_short else "complete",
+        reason=cut_short or (f"{plural(missing, 'trial')} did not run" if missing else ""),
+        partial=suite_tasks > len(tasks),
+        suite_tasks=max(suite_tasks, len(tasks)),
+        total_tasks=len(tasks),
+        total_trials=len(trials),
+        passed_trials=statuses.count("passed"),
+        failed_trials=statuses.count("failed"),
+        error_trials=statuses.count("error"),
+        missing_trials=missing,
+        cached_trials=sum(trial.cached for trial in trials),
+        overall_pass_rate=statuses.count("passed") / (planned or 1),
+        pass_rate_interval=interval(counts),
+        avg_score=math.fsum(task.score for task in tasks) / size,
+        avg_pass_at_k=sum(passes > 0 for passes, _ in counts) / size,
+        avg_pass_power_k=sum(passes == count for passes, count in counts) / size,
+        pass_at_k={str(k): value for k, value in enumerate(at_k, 1)},
+        pass_power_k={str(k): value for k, value in enumerate(power_k, 1)},
+        latency_p50_ms=p50,
+        latency_p90_ms=p90,
+        latency_p99_ms=p99,
+        usage=agent_usage(trials),
+        judge_usage=sum((trial.judge_usage for trial in trials), NO_USAGE),
+        spent=sum((trial.spent for trial in trials), NO_USAGE),
+        tags={tag: _tag_figures(by_tag[tag]) for tag in sorted(by_tag)},
+        flaky_tasks=[task.id for task in tasks if task.flaky],
+    )
+
+
+def agent_usage(trials: Iterable[TrialFigures]) -> Usage:
+    total = sum((trial.usage for trial in trials), NO_USAGE)
+    return total if total.calls else replace(total, estimated_cost_usd=None)
+
+
+def latencies(trials: Iterable[TrialFigures]) -> tuple[int, int, int]:
+    return percentiles(trial.agent_duration_ms for trial in trials if trial.timed)
+
+
+def _tag_figures(counts: list[tuple[int, int]]) -> TagFigures:
+    passes, trials = map(sum, zip(*counts, strict=True))
+    return TagFigures(
+        tasks=len(counts),
+        trials=trials,
+        passed_trials=passes,
+        pass_rate=passes / trials,
+        pass_rate_interval=interval(counts),
+    )
