@@ -1,0 +1,1 @@
+"""The built-in agent types, a file for each."""

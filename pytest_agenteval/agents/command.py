@@ -1,0 +1,99 @@
+"""An agent that is a program."""
+
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from pytest_agenteval.agents.reported import from_json, request_body
+from pytest_agenteval.model.context import TrialContext
+from pytest_agenteval.model.errors import EvalError, FatalError
+from pytest_agenteval.model.fields import Name, Timeout
+from pytest_agenteval.model.output import AgentOutput
+from pytest_agenteval.model.task import TaskInput
+from pytest_agenteval.support import jsondata, placeholders, process
+from pytest_agenteval.support.files import absolute, file_digest
+
+SCRIPTS = {
+    ".py",
+    ".sh",
+    ".bash",
+    ".js",
+    ".mjs",
+    ".cjs",
+    ".ts",
+    ".rb",
+    ".pl",
+    ".php",
+    ".lua",
+    ".r",
+    ".go",
+    ".jar",
+    ".ps1",
+}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class CommandAgent:
+    base_dir: Path
+    command: Name
+    args: list[str] = field(default_factory=list)
+    working_dir: str = "."
+    env: dict[str, str] = field(default_factory=dict)
+    input: Literal["text", "json"] = "text"
+    output: Literal["text", "json"] = "text"
+    timeout: Timeout | None = None
+
+    async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
+        if self.input == "json":
+            stdin = jsondata.encode(request_body(input, context))
+        else:
+            stdin = b"" if "Prompt" in placeholders.names_in(self.args) else input.question.encode("utf-8", "replace")
+        try:
+            done = await process.run(
+                self._argv(input.question),
+                stdin=stdin,
+                cwd=context.workspace or absolute(self.base_dir, self.working_dir),
+                env=process.environment(context.workspace, self.env),
+            )
+        except process.CannotStart as error:
+            raise FatalError(str(error)) from None
+        if done.status:
+            raise EvalError(f"the command exited with status {done.status}\n{done.stderr.strip()}".strip())
+        facts = {"stderr": done.stderr, "exit_code": 0}
+        if self.output == "text":
+            return AgentOutput(done.stdout.strip(), metadata=facts)
+        try:
+            reply = jsondata.parse(done.stdout)
+            return from_json(reply["text"], facts | reply)
+        except (ValueError, TypeError, KeyError):
+            raise EvalError(f'the command should print a JSON object with "text". It printed: {done.stdout}') from None
+
+    def fingerprint(self) -> list[str]:
+        return [file_digest(path) for path in self._scripts() if os.path.isfile(path)]
+
+    def _argv(self, prompt: str) -> list[str]:
+        values = {"SuiteDir": str(self.base_dir), "Prompt": prompt}
+        return [placeholders.fill_named(each, values) for each in (self.command, *self.args)]
+
+    def _scripts(self) -> Iterator[Path]:
+        """The agent's own code. Other files among the arguments may be its output, such as a log."""
+        folder = absolute(self.base_dir, self.working_dir)
+        argv = self._argv("")
+        if Path(argv[0]).name != argv[0] and not Path(argv[0]).name.startswith("python"):
+            yield folder / argv[0]
+        for before, arg in itertools.pairwise(argv):
+            if before == "-m":
+                module = folder / arg.replace(".", "/")
+                yield from (Path(f"{module}.py"), module / "__init__.py", module / "__main__.py")
+            elif Path(arg).suffix.lower() in SCRIPTS or _has_shebang(folder / arg):
+                yield folder / arg
+
+
+def _has_shebang(path: Path) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(2) == b"#!"

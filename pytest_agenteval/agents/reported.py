@@ -1,0 +1,93 @@
+"""What agents that run their own loop are given, and what they report back."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pytest_agenteval.model.context import TrialContext
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.output import AgentOutput, Message, ToolCall
+from pytest_agenteval.model.task import TaskInput
+from pytest_agenteval.providers.wire import read_arguments
+from pytest_agenteval.support.jsondata import as_text, plain
+
+
+def request_body(input: TaskInput, context: TrialContext) -> dict[str, Any]:
+    optional: dict[str, Any] = {"system": input.system, "messages": input.messages, "params": input.params}
+    if context.task.turns or context.task.user:
+        optional["conversation_id"] = context.conversation_id
+    return {"prompt": input.prompt} | {name: value for name, value in optional.items() if value}
+
+
+def from_json(text: Any, reply: dict[str, Any]) -> AgentOutput:
+    """An output from a JSON object, all of which is kept as metadata."""
+    messages, calls = reply.get("messages"), reply.get("tool_calls")
+    # A service may use these names for something else, such as a list of notices.
+    are_messages = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
+    return AgentOutput(
+        text="" if text is None else as_text(text),
+        messages=reply["messages"] if are_messages else [],
+        tool_calls=calls if isinstance(calls, list) else [],
+        metadata=reply,
+    )
+
+
+def to_json(output: Any) -> dict[str, Any]:
+    """Check what an agent returned, and make it plain data."""
+    if isinstance(output, str):
+        output = AgentOutput(output)
+    if not isinstance(output, AgentOutput) or not isinstance(output.text, str):
+        got = type(output.text if isinstance(output, AgentOutput) else output).__name__
+        raise EvalError(f"the agent's reply is a {got}; return text, or an AgentOutput that holds text")
+    messages = [Message(message) for message in plain(output.messages or [])]
+    calls = [_call(each) for each in plain(output.tool_calls or [])] or list(_calls_in(new_messages(messages)))
+    metadata = plain(output.metadata or {})
+    return {"text": str(output.text), "messages": messages, "tool_calls": plain(calls), "metadata": metadata}
+
+
+def to_output(data: dict[str, Any]) -> AgentOutput:
+    calls = [ToolCall(**call) for call in data["tool_calls"]]
+    return AgentOutput(data["text"], [Message(each) for each in data["messages"]], calls, data["metadata"])
+
+
+def new_messages(messages: list[Any]) -> list[Message]:
+    """What follows the user's last words, since an agent may report the whole conversation."""
+    for position in reversed(range(len(messages))):
+        message = Message(messages[position])
+        if message.role == "user" and not any(block.get("type") == "tool_result" for block in message.blocks):
+            return [Message(each) for each in messages[position + 1 :]]
+    return [Message(each) for each in messages]
+
+
+def step_count(output: AgentOutput) -> int:
+    """How often the agent's model spoke, as far as can be told."""
+    if type(reported := output.metadata.get("step_count")) is int:
+        return reported
+    replies = sum(message.role == "assistant" for message in new_messages(output.messages))
+    return replies or len(output.tool_calls) + 1
+
+
+def _call(data: Any) -> ToolCall:
+    inner = data.get("function") or data if isinstance(data, dict) else None
+    if not isinstance(inner, dict) or not isinstance(inner.get("name"), str):
+        raise EvalError(f"a reported tool call should be like {{name, arguments}}, not {as_text(data)}")
+    arguments = next((inner[key] for key in ("arguments", "input", "args") if key in inner), None)
+    return ToolCall(inner["name"], read_arguments(arguments), data.get("result"))
+
+
+def _calls_in(messages: list[Message]) -> Iterator[ToolCall]:
+    """The calls in messages of OpenAI's shape or Anthropic's, each with its result."""
+    results = {}
+    for message in messages:
+        if message.role == "tool":
+            results[message.get("tool_call_id")] = message.content
+        elif message.get("type") == "function_call_output":
+            results[message.get("call_id")] = message.get("output")
+        results.update(
+            {b.get("tool_use_id"): b.get("content") for b in message.blocks if b.get("type") == "tool_result"}
+        )
+    for message in messages:
+        parts = [each for each in (message, *message.blocks) if each.get("type") in ("tool_use", "function_call")]
+        for data in (*(message.get("tool_calls") or ()), *parts):
+            call = _call(data)
+            call.result = results.get(data.get("call_id") or data.get("id"))
+            yield call

@@ -1,0 +1,1 @@
+"""The built-in grader types, a file for each."""

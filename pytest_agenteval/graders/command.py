@@ -1,0 +1,46 @@
+from dataclasses import dataclass, field
+
+from pytest_agenteval.graders.common import from_json, verdict
+from pytest_agenteval.model.context import TrialContext
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.fields import Name, Timeout
+from pytest_agenteval.model.output import AgentOutput, Grade
+from pytest_agenteval.model.task import Task
+from pytest_agenteval.support import jsondata, process
+from pytest_agenteval.support.placeholders import fill_named
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Command:
+    """Let a program decide: by a JSON verdict on stdout, or else by its exit status."""
+
+    command: Name
+    args: list[str] = field(default_factory=list)
+    timeout: Timeout | None = None
+
+    async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
+        expected = jsondata.dump(task.expected, exclude_defaults=True)
+        done = await process.run(
+            [fill_named(each, {"SuiteDir": str(context.base_dir)}) for each in (self.command, *self.args)],
+            stdin=jsondata.encode({"task_id": task.id, "agent_output": output.text, "expected": expected}),
+            cwd=context.workspace or context.base_dir,
+            env=process.environment(context.workspace, {}),
+        )
+        if done.status < 0:
+            raise EvalError(f"the command was ended by signal {-done.status}\n{done.stderr}".strip())
+        # A verdict after log lines counts only against the reply, since tests may print the agent's text.
+        whole, last_line = _object(done.stdout), _object(done.stdout.strip().rpartition("\n")[2])
+        if whole is not None:
+            return from_json(whole, "the command")
+        if last_line is not None and last_line.get("pass") is False:
+            return from_json(last_line, "the command")
+        printed = "" if done.status == 0 else f"\n{done.stdout.strip()}\n{done.stderr.strip()}".replace("\n\n", "\n")
+        return verdict(done.status == 0, f"the command exited with status {done.status}{printed}".strip())
+
+
+def _object(text: str) -> dict[str, object] | None:
+    try:
+        value = jsondata.parse(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,27 @@
+"""What several graders share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.output import Grade
+
+
+def share_of(checks: int, failures: Sequence[str], all_well: str) -> Grade:
+    """Passes when nothing failed, and scores the share that held."""
+    return Grade(score=1 - len(failures) / checks, passed=not failures, reason="; ".join(failures) or all_well)
+
+
+def verdict(passed: bool, reason: str) -> Grade:
+    return Grade(score=float(passed), passed=passed, reason=reason)
+
+
+def from_json(data: dict[str, Any], author: str) -> Grade:
+    """Read `{score, pass, reason}` strictly: a guess could turn out a false pass."""
+    passed = data.get("pass")
+    if not isinstance(passed, bool):
+        raise EvalError(f'{author} gave no usable verdict: "pass" should be true or false')
+    score = data.get("score", float(passed))
+    if type(score) not in (int, float) or not 0 <= score <= 1:
+        raise EvalError(f'{author} gave no usable verdict: "score" should be a number from 0 to 1')
+    return Grade(score=float(score), passed=passed, reason=str(data.get("reason") or ""))

@@ -1,0 +1,50 @@
+from dataclasses import dataclass, field
+
+from pytest_agenteval.graders.common import share_of, verdict
+from pytest_agenteval.model import limits
+from pytest_agenteval.model.context import TrialContext
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.fields import Words
+from pytest_agenteval.model.output import AgentOutput, Grade
+from pytest_agenteval.model.task import InsidePath, Task
+from pytest_agenteval.support.patterns import Pattern
+
+
+@dataclass(kw_only=True)
+class File:
+    """Pass when a file in the workspace is as described."""
+
+    path: InsidePath
+    exists: bool = True
+    contains: Words = field(default_factory=list)
+    equals: str | None = None
+    pattern: str | None = None
+
+    def __post_init__(self) -> None:
+        self._pattern = None if self.pattern is None else Pattern(self.pattern)
+        self._checks = len(self.contains) + (self.equals is not None) + (self.pattern is not None)
+        if self._checks and not self.exists:
+            raise EvalError("a file that must not exist has no contents to check")
+
+    def cannot_grade(self, task: Task) -> str | None:
+        return None if task.workspace else "it needs the task to have a workspace"
+
+    async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
+        assert context.workspace is not None
+        path = (context.workspace / self.path).resolve()
+        if not path.is_relative_to(context.workspace):
+            raise EvalError(f"{self.path} is a link that leaves the workspace")
+        if not self._checks or not path.exists():
+            there = path.exists()
+            return verdict(there == self.exists, f"{self.path} {'exists' if there else 'does not exist'}")
+        if not path.is_file():
+            return verdict(False, f"{self.path} is not a file")
+        if path.stat().st_size > limits.REPLY_BYTES:
+            raise EvalError(f"{self.path} is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
+        text = path.read_text(encoding="utf-8", errors="replace")
+        failures = [f"{self.path} lacks {wanted!r}" for wanted in self.contains if wanted not in text]
+        if self.equals is not None and text != self.equals:
+            failures.append(f"{self.path} holds {text!r}, expected {self.equals!r}")
+        if self._pattern and not self._pattern.search(text):
+            failures.append(f"{self.path} does not match /{self.pattern}/")
+        return share_of(self._checks, failures, f"{self.path} is as expected")

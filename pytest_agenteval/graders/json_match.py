@@ -1,0 +1,63 @@
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_agenteval.graders.common import share_of, verdict
+from pytest_agenteval.model.output import AgentOutput, Grade
+from pytest_agenteval.model.source import Bare, typed
+from pytest_agenteval.model.task import Task
+from pytest_agenteval.support import jsondata
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonMatch:
+    """Pass when the reply's JSON has each of `expected.fields` as text, and includes `expected.json`."""
+
+    ignore_case: bool = False
+
+    def cannot_grade(self, task: Task) -> str | None:
+        has_json = task.expected.json not in (None, {})
+        return None if task.expected.fields or has_json else "it needs expected.fields or expected.json"
+
+    async def grade(self, task: Task, output: AgentOutput) -> Grade:
+        try:
+            reply = jsondata.parse_reply(output.text)
+        except ValueError as error:
+            return verdict(False, f"the reply is not valid JSON: {error}")
+        outcomes = [self._field(reply, path, text) for path, text in (task.expected.fields or {}).items()]
+        if isinstance(subset := task.expected.json, dict):
+            fields = reply if isinstance(reply, dict) else {}
+            outcomes += [
+                self._typed(repr(key), value, fields[key]) if key in fields else f"{key!r} is missing"
+                for key, value in subset.items()
+            ]
+        elif subset is not None:
+            outcomes.append(self._typed("the reply", subset, reply))
+        return share_of(len(outcomes), [each for each in outcomes if each], "every field matches")
+
+    def _field(self, reply: Any, path: str, expected: Any) -> str | None:
+        try:
+            actual = jsondata.lookup(reply, path)
+        except LookupError:
+            return f"{path!r} is missing"
+        if isinstance(expected, str) and not isinstance(actual, str):
+            # A number's spelling is lost in parsing, so 1.50 is compared with it as a number.
+            if self._fold(expected) == self._fold(jsondata.as_text(actual)):
+                return None
+            expected = typed(Bare(expected))
+        return self._typed(repr(path), expected, actual)
+
+    def _typed(self, subject: str, expected: Any, actual: Any) -> str | None:
+        if jsondata.matches(self._fold(expected), self._fold(actual), subset=True):
+            return None
+        want, got = (json.dumps(value, ensure_ascii=False) for value in (expected, actual))
+        return f"{subject} is {got}, expected {want}"
+
+    def _fold(self, value: Any) -> Any:
+        if not self.ignore_case:
+            return value
+        if isinstance(value, dict):
+            return {key: self._fold(entry) for key, entry in value.items()}
+        if isinstance(value, list):
+            return [self._fold(entry) for entry in value]
+        return value.casefold() if isinstance(value, str) else value

@@ -1,0 +1,42 @@
+from pathlib import Path
+from typing import Any
+
+from pytest_agenteval.graders.common import verdict
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.fields import Data
+from pytest_agenteval.model.output import AgentOutput, Grade
+from pytest_agenteval.model.source import typed
+from pytest_agenteval.model.task import Task
+from pytest_agenteval.suite.problems import Problems
+from pytest_agenteval.suite.textfile import read_text
+from pytest_agenteval.suite.yamlfile import read_documents
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.files import absolute
+from pytest_agenteval.support.schemas import Schema
+
+
+class JsonSchema:
+    """Pass when the reply is valid under `schema`, which is inline or the path of a JSON or YAML file."""
+
+    def __init__(self, base_dir: Path, schema: Data) -> None:
+        self._schema = Schema(_read(absolute(base_dir, schema)) if isinstance(schema, str) else schema)
+
+    async def grade(self, task: Task, output: AgentOutput) -> Grade:
+        try:
+            reply = jsondata.parse_reply(output.text)
+        except ValueError as error:
+            return verdict(False, f"the reply is not valid JSON: {error}")
+        violations = self._schema.violations(reply)
+        return verdict(not violations, "; ".join(violations[:10]) or "the reply fits the schema")
+
+
+def _read(path: Path) -> Any:
+    if path.suffix in (".yaml", ".yml"):
+        problems = Problems()
+        documents = read_documents(path, problems)
+        problems.raise_any()
+        return typed(documents[0][0]) if documents else None
+    try:
+        return jsondata.parse(read_text(path))
+    except ValueError as error:
+        raise EvalError(f"{path.name} is not valid JSON: {error}") from None

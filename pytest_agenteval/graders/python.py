@@ -1,0 +1,60 @@
+import ast
+import inspect
+import textwrap
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_agenteval.graders.common import verdict
+from pytest_agenteval.model.context import TrialContext
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.fields import Target, Timeout
+from pytest_agenteval.model.output import AgentOutput, Grade
+from pytest_agenteval.model.task import Task
+from pytest_agenteval.support.targets import Function
+
+PARAMETERS = ("output", "task", "expected", "workspace", "state")
+
+
+class Python:
+    """Let a function decide. It returns a Grade or a bool, or only asserts."""
+
+    def __init__(self, base_dir: Path, target: Target, timeout: Timeout | None = None) -> None:
+        self._function = Function(target, base_dir, PARAMETERS, first="output")
+        self._returns_a_verdict = _returns_a_value(self._function.function)
+        self.fixture_names = self._function.fixture_names
+        self.fingerprint = self._function.fingerprint
+
+    async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
+        values = dict(zip(PARAMETERS, (output, task, task.expected, context.workspace, context.state), strict=True))
+        target = self._function.target
+        try:
+            result = await context.call(self._function.bind(values, context.fixtures))
+        except AssertionError as error:
+            return verdict(False, str(error) or traceback.extract_tb(error.__traceback__)[-1].line or "assert failed")
+        if isinstance(result, Grade):
+            return result
+        if isinstance(result, bool):
+            return verdict(result, f"{target} returned {result}")
+        # `return re.search(...)` gives None for "no match", which must not pass as "no assert failed".
+        if result is None and not self._returns_a_verdict:
+            return verdict(True, f"every assert in {target} held")
+        got = "None" if result is None else f"a {type(result).__name__}"
+        raise EvalError(f"{target} returned {got}; return a Grade, True or False, or only assert")
+
+
+def _returns_a_value(function: Callable[..., Any]) -> bool:
+    try:
+        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return False
+    return not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef) or any(_returned(definition))
+
+
+def _returned(node: ast.AST) -> Iterator[bool]:
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Return):
+            yield child.value is not None and ast.unparse(child.value) != "None"
+        elif not isinstance(child, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield from _returned(child)

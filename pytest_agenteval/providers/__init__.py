@@ -1,0 +1,1 @@
+"""The wire formats that agents, judges and the simulated user share."""

@@ -1,0 +1,44 @@
+"""OpenAI's Chat Completions API, which most other servers speak too."""
+
+from collections.abc import Sequence
+
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.output import Message
+from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelReply, ToolSpec, read_arguments
+
+
+class Chat:
+    path = "/chat/completions"
+
+    def cap_key(self, host: str) -> str:
+        # OpenAI's reasoning models refuse `max_tokens`, and Ollama silently ignores the other.
+        return "max_completion_tokens" if host in ("openai", "azure") else "max_tokens"
+
+    def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:
+        body: Json = {"messages": [{"role": "system", "content": system}, *history] if system else list(history)}
+        if tools:
+            body["tools"] = [{"type": "function", "function": tool.as_json("parameters")} for tool in tools]
+        return body
+
+    def read(self, body: Json) -> ModelReply:
+        if not body.get("choices"):
+            raise EvalError("the server's reply has no choices")
+        choice = body["choices"][0]
+        message, stop = Message(choice["message"]), choice.get("finish_reason") or ""
+        return ModelReply(
+            text=message.text or message.get("refusal") or "",
+            turn=[choice["message"]],
+            calls=[
+                ModelCall(
+                    call.get("id") or "", call["function"]["name"], read_arguments(call["function"].get("arguments"))
+                )
+                for call in message.get("tool_calls") or ()
+            ],
+            stop_reason=stop,
+            cut_off=stop in ("length", "content_filter"),
+            refused=bool(message.get("refusal")),
+            usage=body.get("usage"),
+        )
+
+    def results(self, results: Sequence[CallResult]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": result.call_id, "content": result.text} for result in results]

@@ -1,0 +1,66 @@
+"""Sorts a server's failures into those worth a retry, those that end a trial and those that end the run."""
+
+import contextlib
+import email.utils
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from pytest_agenteval.model.errors import EvalError, FatalError, TransientError
+from pytest_agenteval.providers.transport import Response
+from pytest_agenteval.support import jsondata
+
+OUT_OF_MONEY = (
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "enforced_spend_limit_reached",
+    "contract_spend_limit_reached",
+)
+# Anthropic tells these only in words, with status 400.
+OUT_OF_MONEY_WORDS = ("credit balance is too low", "usage limits")
+
+
+def raise_for_status(response: Response) -> None:
+    if 200 <= response.status < 300:
+        return
+    try:
+        body = jsondata.parse(response.text)
+    except ValueError:
+        body = response.text
+    if location := response.headers.get("location"):
+        body = f"redirected to {location}; use that URL"
+    raise failure(response.status, body, response.headers)
+
+
+def failure(status: int, body: Any, headers: Mapping[str, str]) -> EvalError:
+    body = body[0] if isinstance(body, list) and body else body
+    error = body.get("error") or body.get("detail") or body if isinstance(body, dict) else body
+    details = error if isinstance(error, dict) else {}
+    words = jsondata.as_text(details.get("message") or error).strip()
+    message = f"HTTP {status}: {words}".removesuffix(": ")
+    nested = details.get("details")
+    codes = (details.get("type"), details.get("code"), nested.get("error_code") if isinstance(nested, dict) else None)
+    broke = any(code in OUT_OF_MONEY for code in codes)
+    broke |= status == 400 and any(sign in words for sign in OUT_OF_MONEY_WORDS)
+    if status in (401, 402) or broke:
+        return FatalError(message)
+    advice = headers.get("x-should-retry")
+    if advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500)):
+        return TransientError(message, retry_after=retry_after(headers), throttled=status == 429)
+    return EvalError(message, suspect=status in (403, 404, 405) or status < 400)
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that the server asks us to wait."""
+    for name, scale in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with contextlib.suppress(KeyError, ValueError):
+            if 0 <= (seconds := float(headers[name]) * scale) < math.inf:
+                return seconds
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := email.utils.parsedate_tz(headers.get("retry-after", "")):
+            return max(email.utils.mktime_tz(date) - time.time(), 0.0)
+    return None

@@ -1,0 +1,53 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Sequence
+
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.output import Message
+from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelReply, ToolSpec, read_arguments
+
+CUT_OFF = ("max_tokens", "model_context_window_exceeded")
+
+
+class Messages:
+    path = "/v1/messages"
+
+    def cap_key(self, host: str) -> str:
+        return "max_tokens"
+
+    def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:
+        # This API has no system role, yet tasks shared with other agents may use it.
+        instructions = [system, *(Message(each).text for each in history if each["role"] == "system")]
+        body: Json = {"messages": [each for each in history if each["role"] != "system"], "max_tokens": 4096}
+        if any(instructions):
+            body["system"] = "\n\n".join(filter(None, instructions))
+        if tools:
+            body["tools"] = [tool.as_json("input_schema") for tool in tools]
+        return body
+
+    def read(self, body: Json) -> ModelReply:
+        message, stop = Message(role="assistant", content=list(body["content"])), body.get("stop_reason") or ""
+        if stop == "schema_enforcement_failed":
+            raise EvalError("the server could not make the reply fit its schema")
+        return ModelReply(
+            text=message.text or (body.get("stop_details") or {}).get("explanation") or "",
+            turn=[message],
+            calls=[
+                ModelCall(block["id"], block["name"], read_arguments(block.get("input")))
+                for block in message.blocks
+                if block.get("type") == "tool_use" and stop != "refusal"
+            ],
+            stop_reason=stop,
+            cut_off=stop in CUT_OFF,
+            refused=stop == "refusal",
+            paused=stop == "pause_turn",
+            usage=body.get("usage"),
+        )
+
+    def results(self, results: Sequence[CallResult]) -> list[Json]:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": each.call_id, "content": each.text}
+            | ({"is_error": True} if each.is_error else {})
+            for each in results
+        ]
+        return [{"role": "user", "content": blocks}]

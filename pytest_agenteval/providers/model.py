@@ -1,0 +1,153 @@
+"""A model behind an API: its settings, its credentials, and one question to it."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+import httpx
+from pydantic import Field
+
+from pytest_agenteval.model.context import Request, TrialContext
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.fields import Amount, Data, Name, Timeout
+from pytest_agenteval.model.usage import Usage
+from pytest_agenteval.providers import hosts
+from pytest_agenteval.providers.chat import Chat
+from pytest_agenteval.providers.failures import failure, raise_for_status
+from pytest_agenteval.providers.messages import Messages
+from pytest_agenteval.providers.responses import Responses
+from pytest_agenteval.providers.transport import Connections, make_headers, origin, parse_url
+from pytest_agenteval.providers.wire import Json, ModelReply, ToolSpec, Wire
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.redact import is_secret
+
+T = TypeVar("T")
+Provider = Literal["openai", "anthropic"]
+Api = Literal["chat", "responses"]
+
+DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+SAMPLING = {"temperature", "top_p", "top_k"}
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class ModelSettings:
+    """The `config` that chat agents, judges and the simulated user share."""
+
+    model: Name
+    api_key: str = ""
+    base_url: str = ""
+    temperature: Amount | None = None
+    max_tokens: Annotated[int, Field(ge=0)] | None = None
+    system: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    extra_body: dict[str, Data] = field(default_factory=dict)
+    timeout: Timeout | None = None
+
+
+class Model:
+    def __init__(
+        self,
+        settings: ModelSettings,
+        provider: Provider,
+        api: Api = "chat",
+        prices: tuple[float | None, float | None] = (None, None),
+    ) -> None:
+        self.wire: Wire = Messages() if provider == "anthropic" else Responses() if api == "responses" else Chat()
+        base_url = settings.base_url or os.environ.get(f"{provider.upper()}_BASE_URL") or DEFAULT_URLS[provider]
+        base = parse_url(base_url, "base_url")
+        self.url = base.copy_with(path=base.path.rstrip("/") + self.wire.path)
+        host = hosts.known_host(base.host)
+        self._name, self._timeout, self._prices = settings.model, settings.timeout, prices
+        self._seller = hosts.seller(host, settings.model)
+        self._endpoint = f"{origin(base)} {settings.model}"
+
+        # Only what the user set is sent: models refuse settings that they do not support, even at the default.
+        chosen = {"temperature": settings.temperature, self.wire.cap_key(host.id if host else ""): settings.max_tokens}
+        self._options = {name: value for name, value in chosen.items() if value is not None} | settings.extra_body
+        variables = [host.key_variable] if host else []
+        key = settings.api_key or _first_set(*variables, f"{provider.upper()}_API_KEY")
+        standard = _anthropic_headers(key, self._options) if provider == "anthropic" else _openai_headers(key, base)
+        self._headers = make_headers(base, standard, settings.headers)
+        self.missing_credential = host.key_variable if host and not any(map(is_secret, self._headers)) else ""
+
+    @property
+    def priced(self) -> bool:
+        return self._prices != (None, None) or hosts.has_price(self._seller, self._name)
+
+    async def ask(
+        self,
+        context: TrialContext,
+        system: str,
+        history: list[Json],
+        read: Callable[[ModelReply], T],
+        tools: Sequence[ToolSpec] = (),
+    ) -> T:
+        """Ask once. If `read` finds the reply unusable and raises, the reply is not cached."""
+        question = self.wire.body(system, history, tools)
+        request = Request(
+            key=question,
+            send=lambda: self._send(context.shared(Connections), {"model": self._name, **question, **self._options}),
+            read=lambda body: read(self._read(body)),
+            usage=lambda body: Usage.of_call(body.get("usage")).priced(*self._prices),
+            price=lambda body: hosts.price(self._seller, self._name, body.get("usage")),
+            endpoint=self._endpoint,
+            timeout=self._timeout,
+        )
+        return await context.request(request)
+
+    async def _send(self, connections: Connections, question: Json) -> Json:
+        response = await connections.send("POST", self.url, self._headers, jsondata.encode(question))
+        raise_for_status(response)
+        try:
+            body = jsondata.parse(response.text)
+        except ValueError:
+            body = None
+        if not isinstance(body, dict):
+            raise EvalError(f"the reply is not a JSON object; check base_url. It is: {response.text}", suspect=True)
+        if error := _error_within(body):
+            code = error.get("code") if isinstance(error, dict) else None
+            status = code if isinstance(code, int) else {"server_error": 500, "rate_limit_exceeded": 429}.get(str(code))
+            raise failure(status or 400, {"error": error}, response.headers)
+        return body
+
+    def _read(self, body: Json) -> ModelReply:
+        try:
+            return self.wire.read(body)
+        except (LookupError, TypeError, AttributeError):
+            raise EvalError(f"the reply is not in the API's format: {jsondata.as_text(body)}") from None
+
+
+def _error_within(body: Json) -> Any:
+    """Some servers report a failure with status 200, once they have begun to answer."""
+    choices = body.get("choices")
+    first = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}
+    if first.get("finish_reason") in ("error", "insufficient_system_resource") and not first.get("error"):
+        return body.get("error") or {"code": 500, "message": f"the reply ended with {first['finish_reason']}"}
+    return body.get("error") or first.get("error")
+
+
+def _first_set(*variables: str) -> str:
+    return next(filter(None, map(os.environ.get, variables)), "")
+
+
+def _openai_headers(key: str, url: httpx.URL) -> dict[str, str]:
+    headers = {
+        "authorization": key and f"Bearer {key}",
+        "api-key": key if "api-version" in url.params else "",  # Azure's older endpoints
+        "openai-organization": _first_set("OPENAI_ORG_ID"),
+        "openai-project": _first_set("OPENAI_PROJECT_ID"),
+    }
+    return {name: value for name, value in headers.items() if value}
+
+
+def _anthropic_headers(key: str, options: Json) -> dict[str, str]:
+    bearer = key or _first_set("ANTHROPIC_AUTH_TOKEN")
+    headers = {
+        # The current version refuses sampling settings on every model.
+        "anthropic-version": "2023-06-01" if SAMPLING & options.keys() else "2026-10-21",
+        # Some gateways read only one of these two.
+        "x-api-key": key,
+        "authorization": bearer and f"Bearer {bearer}",
+    }
+    return {name: value for name, value in headers.items() if value}

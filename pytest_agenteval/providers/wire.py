@@ -1,0 +1,71 @@
+"""What the model APIs have in common."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from pytest_agenteval.support import jsondata
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    name: str
+    description: str
+    parameters: Json
+
+    def as_json(self, schema_key: str) -> Json:
+        described = {"description": self.description} if self.description else {}
+        return {"name": self.name, **described, schema_key: self.parameters}
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    id: str
+    name: str
+    arguments: Any  # the text as written, if it is not valid JSON
+
+
+@dataclass(frozen=True)
+class CallResult:
+    call_id: str
+    text: str
+    is_error: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelReply:
+    text: str
+    turn: list[Json]  # to send back exactly as it came: providers sign their reasoning
+    calls: list[ModelCall] = field(default_factory=list)
+    stop_reason: str = ""
+    cut_off: bool = False
+    refused: bool = False
+    paused: bool = False  # the model wants to be asked again, to go on
+    usage: Any = None  # as the server reported it
+
+
+class Wire(Protocol):
+    """One API's way of asking and answering."""
+
+    path: str
+
+    def cap_key(self, host: str) -> str:
+        """The name of the limit on output tokens."""
+
+    def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json: ...
+
+    def read(self, body: Json) -> ModelReply: ...
+
+    def results(self, results: Sequence[CallResult]) -> list[Json]:
+        """The messages that answer a reply's tool calls."""
+
+
+def read_arguments(arguments: Any) -> Any:
+    if not isinstance(arguments, str):
+        return {} if arguments is None else arguments
+    try:
+        return jsondata.parse(arguments) if arguments.strip() else {}
+    except ValueError:
+        return arguments
