@@ -1,0 +1,1 @@
+"""Runs trials, and keeps the record of a run."""

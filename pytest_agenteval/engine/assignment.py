@@ -1,0 +1,76 @@
+"""One task for one agent, with everything that its trials need."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from pytest_agenteval.engine.component import Component
+from pytest_agenteval.model.task import Expected, GraderSpec, Task
+from pytest_agenteval.suite.load import Entry
+from pytest_agenteval.suite.settings import AgentSpec
+from pytest_agenteval.support.targets import Function
+
+
+class Grader(NamedTuple):
+    spec: GraderSpec
+    component: Component
+    turn: int | None = None  # from 1; None grades the whole trial
+
+    def view_of(self, task: Task) -> Task:
+        return task if self.turn is None else replace(task, expected=task.turns[self.turn - 1].expected)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True, repr=False)
+class Assignment:
+    run: str
+    entry: Entry
+    record: dict[str, Any]  # the task as reports show it
+    agent_spec: AgentSpec
+    agent: Component
+    graders: list[Grader]
+    setup: Function | None
+    user: Component | None
+
+    @property
+    def task(self) -> Task:
+        return self.entry.task
+
+    @property
+    def components(self) -> Iterator[Component]:
+        yield self.agent
+        yield from (grader.component for grader in self.graders)
+        yield from [self.user] if self.user else []
+
+    @property
+    def fixture_names(self) -> tuple[str, ...]:
+        wanted = [name for component in self.components for name in component.fixture_names]
+        return tuple(dict.fromkeys([*self.task.fixtures, *wanted, *(self.setup.fixture_names if self.setup else ())]))
+
+    def graders_of(self, turn: int | None, trial_index: int) -> list[Grader]:
+        return [grader for grader in self.graders if grader.turn == turn]
+
+    def with_fixtures(self, fixtures: Mapping[str, Any]) -> "Assignment":
+        """With `{{.Fixtures.name}}` filled in. That may bring to light more fixtures that it needs."""
+        if all(component.instance is not None for component in self.components):
+            return self
+        return replace(
+            self,
+            agent=self.agent.with_fixtures(fixtures),
+            graders=[grader._replace(component=grader.component.with_fixtures(fixtures)) for grader in self.graders],
+            user=self.user and self.user.with_fixtures(fixtures),
+        )
+
+    def objection(self) -> str | None:
+        """Why no trial could be graded, so that the agent is not worth calling."""
+        if not self.graders:
+            return "this task cannot be graded: it has no graders, and neither has `defaults`"
+        graded = {grader.turn for grader in self.graders}
+        for number, turn in enumerate(self.task.turns, 1):
+            if turn.expected != Expected() and number not in graded:
+                return f"this task cannot be graded: turn {number} expects something, but has no graders"
+        for grader in self.graders:
+            if reason := grader.component.objection("cannot_grade", grader.view_of(self.task)):
+                where = f" on turn {grader.turn}" if grader.turn else ""
+                return f"this task cannot be graded by {grader.spec.type}{where}: {reason}"
+        reason = self.agent.objection("cannot_run", self.task)
+        return reason and f"the agent cannot run this task: {reason}"

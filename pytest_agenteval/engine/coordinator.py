@@ -1,0 +1,166 @@
+"""The limits and the records that a whole session shares.
+
+There is one coordinator however many workers there are. Workers call its public methods over a channel,
+so these take and return JSON data, and only the async ones return anything. All run on the loop's thread.
+"""
+
+import asyncio
+import math
+from collections import Counter, defaultdict
+from typing import Any, Literal, NotRequired, TypedDict
+
+from pytest_agenteval.engine.run import Run
+from pytest_agenteval.engine.throttle import Pacer, Throttle
+from pytest_agenteval.storage.cache import ReplyCache
+from pytest_agenteval.suite.settings import Execution
+from pytest_agenteval.support.text import dollars, plural
+
+HOPELESS_AFTER = 10
+
+
+class Ticket(TypedDict):
+    verdict: Literal["go", "saved", "run stopped", "session stopped"]
+    record: NotRequired[dict[str, Any]]
+
+
+class SuiteLimits:
+    """What the agents of one suite share."""
+
+    def __init__(self, execution: Execution, cache: ReplyCache | None) -> None:
+        self.execution, self.cache = execution, cache
+        self.slots = asyncio.Semaphore(execution.concurrency)
+        self.pacer = Pacer(execution.rate_limit_rps or math.inf)
+        self.throttles: dict[str, Throttle] = defaultdict(Throttle)
+        self.suspicions: Counter[str] = Counter()
+        self.spent = 0.0
+        self.cost_is_known = True
+
+    def spend(self, cost: float | None) -> None:
+        self.spent = round(self.spent + (cost or 0.0), 12)
+        self.cost_is_known &= cost is not None
+
+    def over_budget(self) -> str:
+        if (cap := self.execution.max_cost_usd) is None:
+            return ""
+        if not self.cost_is_known:
+            return "a reply's cost is unknown, so max_cost_usd cannot be kept"
+        return f"{dollars(self.spent)} is spent, and max_cost_usd is {cap:g}" if self.spent >= cap else ""
+
+
+class Coordinator:
+    def __init__(self, maxfail: int) -> None:
+        self.runs: dict[str, Run] = {}
+        self.limits: dict[str, SuiteLimits] = {}
+        self.session_stopped = False
+        self._maxfail, self._failures = maxfail, 0
+        self._in_flight: set[tuple[str, str, str, int]] = set()
+
+    async def admit(self, worker: str, run: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
+        """Wait for a slot. Every call must be followed by `finish`. A rerun has no fingerprint."""
+        record, limits = self.runs[run], self.limits[run]
+        if fingerprint and (saved := record.saved(task_id, index, fingerprint)):
+            return {"verdict": "saved", "record": saved}
+        await limits.slots.acquire()
+        self._in_flight.add((worker, run, task_id, index))
+        record.halted = record.halted or limits.over_budget()
+        return {"verdict": "session stopped" if self.session_stopped else "run stopped" if record.halted else "go"}
+
+    def finish(self, worker: str, run: str, task_id: str, index: int, fingerprint: str, record: Any) -> None:
+        """The slot is freed only once the trial is saved, which bounds what a kill can lose."""
+        if record:
+            self.runs[run].record(record, fingerprint)
+        if (key := (worker, run, task_id, index)) in self._in_flight:
+            self._in_flight.remove(key)
+            self.limits[run].slots.release()
+
+    async def recall(self, run: str, task_id: str, index: int, key: str, cacheable: bool) -> dict[str, Any] | None:
+        """A reply that this run paid for before it was interrupted, or else one from the cache."""
+        record, cache = self.runs[run], self.limits[run].cache
+        with record.saving():
+            if record.resumed and (reply := record.store.call((record.header.id, task_id, index), key)):
+                return {"reply": reply, "cached": False}
+        reply = cache.get(key) if cache and cacheable else None
+        return reply and {"reply": reply, "cached": True}
+
+    async def pace(self, run: str, endpoint: str, by_agent: bool) -> int:
+        """Wait for a request's turn. The result is for `refused`."""
+        limits = self.limits[run]
+        throttle = limits.throttles[endpoint]
+        await throttle.wait()
+        if by_agent and limits.execution.rate_limit_rps:
+            limits.pacer.not_before = throttle.not_before
+            await limits.pacer.wait()
+        throttle.sent()
+        return throttle.slowdowns
+
+    def answered(
+        self,
+        run: str,
+        task_id: str,
+        index: int,
+        endpoint: str,
+        cost: float | None,
+        key: str,
+        reply: Any,
+        cacheable: bool,
+    ) -> None:
+        record, limits = self.runs[run], self.limits[run]
+        limits.throttles[endpoint].succeeded()
+        limits.spend(cost)
+        if reply and record.stored:
+            with record.saving():
+                record.store.save_call((record.header.id, task_id, index), key, reply)
+        if reply and cacheable and limits.cache:
+            limits.cache.put(key, reply)
+
+    async def refused(self, run: str, endpoint: str, slowdowns: int, delay: float) -> int:
+        """Slow down after a 429. Returns how many requests the endpoint has answered."""
+        limits = self.limits[run]
+        throttle = limits.throttles[endpoint]
+        throttle.refused(slowdowns, delay)
+        self.runs[run].note("a request was refused with HTTP 429, and the run slowed down")
+        return throttle.successes
+
+    async def is_hopeless(self, run: str, endpoint: str) -> bool:
+        """Count a failure that suggests a wrong URL or a stopped server."""
+        limits = self.limits[run]
+        limits.suspicions[endpoint] += 1
+        return limits.suspicions[endpoint] >= HOPELESS_AFTER and not limits.throttles[endpoint].successes
+
+    def note(self, run: str, text: str) -> None:
+        self.runs[run].note(text)
+
+    def skip(self, run: str, task_id: str) -> None:
+        self.runs[run].skip(task_id)
+
+    def lose(self, run: str, task_id: str, reason: str) -> None:
+        self.runs[run].lose(task_id, reason)
+
+    def stop(self, run: str, reason: str) -> None:
+        """Start no more trials, after an error that cannot heal."""
+        record = self.runs[run]
+        if not record.halted:
+            record.halted = record.cut_short = f"it stopped on an error that no retry can mend: {reason}"
+
+    def stop_session(self, reason: str) -> None:
+        self.session_stopped = True
+        for run in self.runs.values():
+            run.halted = run.halted or reason
+
+    def count_failure(self) -> None:
+        """For `-x`. A task's report may come long after its trials, and every trial meanwhile is paid for."""
+        self._failures += 1
+        if self._maxfail and self._failures >= self._maxfail:
+            self.stop_session(f"it stopped after {plural(self._failures, 'failure')}")
+
+    async def settled(self) -> None:
+        """Wait until no trial is in flight."""
+        while self._in_flight:
+            await asyncio.sleep(0.01)
+
+    def worker_died(self, worker: str) -> None:
+        """Its trials in flight become errors. Run again, the one that killed it would kill its replacement too."""
+        for key in [key for key in self._in_flight if key[0] == worker]:
+            _, run, task_id, index = key
+            self.runs[run].lose(task_id, f"the worker {worker} crashed", index)
+            self.finish(*key, "", None)

@@ -1,0 +1,64 @@
+"""The event loop that serves a session, on a thread of its own.
+
+The main thread stays pytest's: another plugin may run a loop there, or a debugger may stop it, and
+neither delays a trial or trips its timeout.
+"""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+SHUTDOWN_SECONDS = 5.0
+
+
+class BackgroundLoop:
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name="agenteval", daemon=True)
+        self._thread.start()
+
+    def soon(self, function: Callable[..., object], *args: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # closed: the session is over
+            self._loop.call_soon_threadsafe(function, *args)
+
+    def run(self, coroutine: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
+        """Wait for a coroutine from another thread. Ctrl-C, or the timeout, cancels it."""
+        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        try:
+            return future.result(timeout)
+        finally:
+            future.cancel()
+
+    def close(self) -> None:
+        # A user's coroutine that blocks the loop, or will not be cancelled, must not keep pytest from exiting.
+        with contextlib.suppress(concurrent.futures.TimeoutError):
+            self.run(_cancel_the_rest(), SHUTDOWN_SECONDS)
+        self.soon(self._loop.stop)
+        self._thread.join(1.0)
+
+    def _serve(self) -> None:
+        while True:
+            # asyncio lets these two escape from any task that a user's code has started.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+                break
+        self._loop.close()
+
+
+async def _cancel_the_rest() -> None:
+    others = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+    await asyncio.get_running_loop().shutdown_asyncgens()
+
+
+def pass_on_cancellation(error: BaseException) -> None:
+    """For `except BaseException` around a user's code, which may call `sys.exit` or raise a stray CancelledError."""
+    task = asyncio.current_task()
+    if isinstance(error, asyncio.CancelledError) and task is not None and task.cancelling():
+        raise error

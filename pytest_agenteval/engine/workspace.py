@@ -1,0 +1,71 @@
+"""A fresh folder for each trial."""
+
+import os
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.support.files import file_digest, relative
+from pytest_agenteval.support.jsondata import digest
+
+
+def create(task_id: str) -> Path:
+    # Outside rootdir, so that a pytest run inside it finds none of the outer project's settings.
+    return Path(tempfile.mkdtemp(prefix=f"agenteval-{re.sub(r'[^A-Za-z0-9]+', '-', task_id)[:40]}-")).resolve()
+
+
+def copy_into(source: Path, workspace: Path) -> None:
+    """Copy a folder over what is there. Nothing is ever written through a link."""
+    for path in _contents(source):
+        target = workspace / path.relative_to(source)
+        if path.is_symlink():
+            _clear(target)
+            if not path.resolve().is_relative_to(source.resolve()):
+                raise EvalError(f"{relative(path)} is a link that leaves the workspace; replace it with a copy")
+            # Relative, so that it points into the workspace and not back at the source.
+            target.symlink_to(os.path.relpath(path.resolve(), path.parent.resolve()), path.is_dir())
+        elif not path.is_dir():
+            _clear(target)
+            shutil.copyfile(path, target)
+            target.chmod(path.stat().st_mode | stat.S_IWUSR)
+        elif target.is_symlink() or not target.is_dir():
+            _clear(target)
+            target.mkdir()
+
+
+def write_files(files: dict[str, str], workspace: Path) -> None:
+    for name, text in files.items():
+        (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+        (workspace / name).write_bytes(text.encode("utf-8", "replace"))
+
+
+def remove(workspace: Path) -> None:
+    for folder, names, _ in os.walk(workspace):
+        for path in (Path(folder, name) for name in names):
+            if not path.is_symlink():
+                path.chmod(stat.S_IRWXU)  # tools leave read-only folders behind
+    shutil.rmtree(workspace, ignore_errors=True)
+
+
+def folder_digest(folder: Path) -> str:
+    return digest({relative(path, folder): file_digest(path) for path in _contents(folder) if path.is_file()})
+
+
+def _contents(folder: Path) -> Iterator[Path]:
+    """Parents first. Stale bytecode could stand in for a file that the agent has changed."""
+    for path in sorted(folder.iterdir()):
+        if path.name != "__pycache__":
+            yield path
+            if path.is_dir() and not path.is_symlink():
+                yield from _contents(path)
+
+
+def _clear(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""What outlives a session: cached replies, runs and baselines."""

@@ -1,0 +1,195 @@
+"""The run store: an SQLite file that has each run from its start, and each trial from its end."""
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.results import RunHeader, Summary
+from pytest_agenteval.storage.lock import RunLock
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.files import relative
+
+APPLICATION_ID = 0x41474556  # "AGEV"
+BUSY_SECONDS = 30
+# Append only. A store's version is the number of these that it has had.
+MIGRATIONS = (
+    (
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, batch TEXT NOT NULL, suite TEXT NOT NULL, touched_at REAL NOT NULL,
+            state TEXT NOT NULL, header BLOB NOT NULL, selection BLOB NOT NULL, summary BLOB, tasks BLOB NOT NULL)""",
+        """CREATE TABLE trials (
+            run_id TEXT, task_id TEXT, trial_index INTEGER, status TEXT NOT NULL, fingerprint TEXT NOT NULL,
+            record BLOB NOT NULL, PRIMARY KEY (run_id, task_id, trial_index))""",
+        # The finished calls of trials that have no verdict yet, so that resuming does not pay for them again.
+        """CREATE TABLE calls (
+            run_id TEXT, task_id TEXT, trial_index INTEGER, key TEXT, reply BLOB NOT NULL,
+            PRIMARY KEY (run_id, task_id, trial_index, key))""",
+    ),
+)
+
+TrialKey = tuple[str, str, int]  # run id, task id, trial index
+OF_TRIAL = "run_id = ? AND task_id = ? AND trial_index = ?"
+
+
+class StoreError(EvalError):
+    """The file cannot serve as a run store. It has been left as it was."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """What a run set out to do, which resuming keeps."""
+
+    suite_tasks: int = 0
+    trials: int | None = None
+    shard: dict[str, Any] | None = None
+
+
+@dataclass(kw_only=True)
+class StoredRun:
+    header: RunHeader
+    status: str  # running, interrupted, incomplete or complete
+    summary: Summary | None
+    batch: str = ""  # shared by the runs of a suite's agents in one session
+    suite: str = ""  # the suite file, from pytest's rootdir
+    selection: Selection = field(default_factory=Selection)
+
+
+class Store:
+    def __init__(self, connection: sqlite3.Connection, path: Path | None) -> None:
+        self._db, self.path = connection, path
+
+    @classmethod
+    def open(cls, path: Path | None) -> Self:
+        """Open the store at `path`, creating it if need be. With None, the store is gone once it is closed."""
+        try:
+            if path:
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.ExitStack() as on_error:
+                connection = sqlite3.connect(path or "", BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+                on_error.callback(connection.close)
+                store = cls(connection, path)
+                store._migrate()
+                on_error.pop_all()
+                return store
+        except (sqlite3.Error, OSError) as error:
+            raise unusable(path, error) from None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def lock(self, run_id: str) -> RunLock:
+        assert self.path is not None
+        return RunLock(self.path.with_name(f"{self.path.name}-{run_id[:8]}.lock"))
+
+    def begin(self, run: StoredRun, tasks: list[dict[str, Any]]) -> None:
+        blobs = [jsondata.encode(each) for each in (jsondata.dump(run.header), jsondata.dump(run.selection), tasks)]
+        row = (run.header.id, run.batch, run.suite, time.time(), *blobs)
+        self._db.execute("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?, 'running', ?, ?, NULL, ?)", row)
+
+    def finish(self, header: RunHeader, summary: Summary, status: str) -> None:
+        blobs = [jsondata.encode(jsondata.dump(each)) for each in (header, summary)]
+        self._db.execute("UPDATE runs SET state = ?, header = ?, summary = ? WHERE id = ?", (status, *blobs, header.id))
+
+    def save_trial(self, key: TrialKey, fingerprint: str, record: dict[str, Any], *, keep_calls: bool) -> None:
+        with self._transaction():
+            row = (*key, record["status"], fingerprint, jsondata.encode(record))
+            self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?)", row)
+            if not keep_calls:
+                self._db.execute(f"DELETE FROM calls WHERE {OF_TRIAL}", key)
+
+    def trial(self, key: TrialKey) -> tuple[str, dict[str, Any]] | None:
+        """A trial's fingerprint and record."""
+        row = self._db.execute(f"SELECT fingerprint, record FROM trials WHERE {OF_TRIAL}", key).fetchone()
+        return (row[0], jsondata.parse(row[1])) if row else None
+
+    def trials(self, run_id: str, task_id: str | None = None) -> Iterator[dict[str, Any]]:
+        query = f"SELECT record FROM trials WHERE run_id = ? {'' if task_id is None else 'AND task_id = ?'}"
+        keys = (run_id,) if task_id is None else (run_id, task_id)
+        return (jsondata.parse(row[0]) for row in self._db.execute(f"{query} ORDER BY task_id, trial_index", keys))
+
+    def forget_trial(self, key: TrialKey) -> None:
+        self._db.execute(f"DELETE FROM trials WHERE {OF_TRIAL}", key)
+
+    def save_call(self, trial: TrialKey, key: str, reply: dict[str, Any]) -> None:
+        self._db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", (*trial, key, jsondata.encode(reply)))
+
+    def call(self, trial: TrialKey, key: str) -> dict[str, Any] | None:
+        row = self._db.execute(f"SELECT reply FROM calls WHERE {OF_TRIAL} AND key = ?", (*trial, key)).fetchone()
+        return jsondata.parse(row[0]) if row else None
+
+    def tasks(self, run_id: str) -> list[dict[str, Any]]:
+        [blob] = self._db.execute("SELECT tasks FROM runs WHERE id = ?", (run_id,)).fetchone()
+        return list(jsondata.parse(blob))
+
+    def runs(self) -> list[StoredRun]:
+        """Newest first, where resuming a run makes it new."""
+        query = "SELECT id, state, header, summary, batch, suite, selection FROM runs ORDER BY touched_at DESC"
+        try:
+            return [
+                StoredRun(
+                    header=jsondata.load(RunHeader, jsondata.parse(header)),
+                    status="interrupted" if state == "running" and not self.lock(run_id).is_held() else state,
+                    summary=summary and jsondata.load(Summary, jsondata.parse(summary)),
+                    batch=batch,
+                    suite=suite,
+                    selection=jsondata.load(Selection, jsondata.parse(selection)),
+                )
+                for run_id, state, header, summary, batch, suite, selection in self._db.execute(query).fetchall()
+            ]
+        except (sqlite3.Error, ValueError) as error:
+            raise unusable(self.path, error) from None
+
+    def delete(self, run_ids: list[str]) -> None:
+        for run_id in run_ids:
+            if (lock := self.lock(run_id)).acquire():
+                with self._transaction():
+                    for table, column in (("calls", "run_id"), ("trials", "run_id"), ("runs", "id")):
+                        self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", (run_id,))
+                lock.release()
+        if run_ids:
+            self._db.execute("VACUUM")
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    def _version(self) -> int:
+        query = "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        application, version, tables = self._db.execute(query).fetchone()
+        name = relative(self.path) if self.path else ""
+        if tables and application != APPLICATION_ID:
+            raise StoreError(
+                f"{name} belongs to another program, so it is never written to. Name another file with --db"
+            )
+        if version > len(MIGRATIONS):
+            raise StoreError(f"{name} is from a newer pytest-agenteval. Upgrade, or name another file with --db")
+        return int(version)
+
+    def _migrate(self) -> None:
+        if self._version() < len(MIGRATIONS):
+            with self._transaction():
+                # Asked again under the lock: another session may have got there first.
+                for migration in MIGRATIONS[self._version() :]:
+                    for statement in migration:
+                        self._db.execute(statement)
+                self._db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                self._db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+        # A commit then survives the death of the process without waiting for the disk. The switch is refused
+        # while another new session is in the file; that one makes it.
+        with contextlib.suppress(sqlite3.OperationalError):
+            self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = NORMAL")
+
+
+def unusable(path: Path | None, error: Exception) -> StoreError:
+    name = relative(path) if path else "a temporary file"
+    if isinstance(error, OSError | sqlite3.OperationalError):
+        return StoreError(f"cannot use the run store {name}: {error}. Name a file on a writable disk with --db")
+    return StoreError(f"the run store {name} is damaged ({error}). Move it away, or name another file with --db")
