@@ -1,0 +1,117 @@
+"""The earlier runs that a command can name: by id, prefix, `last`, or the path of a JSON report."""
+
+import contextlib
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from pytest_agenteval.cli.project import config_option, layout, suite_file
+from pytest_agenteval.engine.books import CACHE_NAME, STORE_NAME
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.results import RunResult
+from pytest_agenteval.reports.terminal import Line, Page
+from pytest_agenteval.storage import history
+from pytest_agenteval.storage.reportfile import read_report
+from pytest_agenteval.storage.store import Store, StoredRun
+from pytest_agenteval.suite.load import Suite, read_suite
+from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.support.files import absolute, relative, write_atomically
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def archive_options(command: F) -> F:
+    db = click.option("--db", metavar="PATH", help="The run store, or AgentEval's database.")
+    return config_option(db(command))
+
+
+class Archive:
+    def __init__(self, config: str | None, db: str | None) -> None:
+        self._config, self._db = config, db
+        self._foreign: dict[str, RunResult] = {}
+        self.store: Store | None = None
+
+    @cached_property
+    def suite(self) -> Suite | None:
+        """Mistakes in it are for `run` to report. They must not keep anyone from the history."""
+        with contextlib.suppress(SuiteError):
+            if path := suite_file(self._config):
+                return read_suite(path.absolute(), Problems())
+        return None
+
+    @cached_property
+    def runs(self) -> list[StoredRun]:
+        """Newest first."""
+        if self._db and not Path(self._db).is_file():
+            raise EvalError(f"{self._db} does not exist")
+        runs = []
+        for path in self._databases():
+            if not path.is_file():
+                continue
+            if (foreign := history.read_agenteval_database(path)) is not None:
+                self._foreign.update({run.header.id: run for run in foreign})
+                runs += [StoredRun(header=run.header, status="complete", summary=run.summary) for run in foreign]
+            elif self.store is None:
+                self.store = click.get_current_context().with_resource(contextlib.closing(Store.open(path)))
+                runs += self.store.runs()
+        return runs
+
+    @property
+    def cache_dir(self) -> Path:
+        if self.suite and self.suite.settings.cache.dir:
+            return absolute(self.suite.base_dir, self.suite.settings.cache.dir)
+        return self._state_dir / CACHE_NAME
+
+    def load(self, reference: str) -> RunResult:
+        if Path(reference).is_file() or reference.endswith(".json"):
+            return read_report(Path(reference).absolute())
+        return self.result_of(history.find(self.runs, reference, self.suite.settings.name if self.suite else None))
+
+    def result_of(self, run: StoredRun) -> RunResult:
+        if run.header.id in self._foreign:
+            return self._foreign[run.header.id]
+        assert self.store is not None
+        return history.load(self.store, run)
+
+    @cached_property
+    def _state_dir(self) -> Path:
+        return layout(self.suite.path if self.suite else None).state_dir
+
+    def _databases(self) -> list[Path]:
+        """Ours, then the one that AgentEval would have left."""
+        if self._db:
+            return [Path(self._db).absolute()]
+        base, output = (self.suite.base_dir, self.suite.settings.output) if self.suite else (Path.cwd(), None)
+        ours = absolute(base, output.db) if output and output.db else self._state_dir / STORE_NAME
+        theirs = (
+            absolute(start, output.dir if output else "results") / "agent-eval.db" for start in (base, Path.cwd())
+        )
+        return list(dict.fromkeys([ours, *theirs]))
+
+
+def show(lines: Iterable[Line]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        text = line.text.encode(encoding, "backslashreplace").decode(encoding)
+        click.secho(text, fg=line.colour or None, bold=line.bold)
+
+
+def save(path: str | None, chunks: Iterable[bytes]) -> None:
+    """To a file, or with None to stdout."""
+    if path is None:
+        sys.stdout.buffer.writelines(chunks)
+        return
+    try:
+        write_atomically(Path(path), chunks)
+    except OSError as error:
+        raise EvalError(f"cannot write {path}: {error.strerror}") from None
+    click.echo(f"wrote {relative(Path(path))}", err=True)
+
+
+def page(*, verbose: bool = False) -> Page:
+    return Page(shutil.get_terminal_size((120, 24)).columns, verbose=verbose)

@@ -1,0 +1,78 @@
+"""`compare`: the baseline gate's verdict, for any two runs."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from pytest_agenteval.analysis.comparison import Tally, compare, tallies
+from pytest_agenteval.analysis.gate import baseline_checks, soundness
+from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
+from pytest_agenteval.model.results import Gate, RunResult
+from pytest_agenteval.reports import wording
+from pytest_agenteval.reports.html import html
+from pytest_agenteval.reports.safe import one_line
+from pytest_agenteval.reports.terminal import Line
+from pytest_agenteval.storage.baseline import is_baseline, parse_baseline
+from pytest_agenteval.storage.reportfile import read_json
+from pytest_agenteval.support import jsondata
+
+
+@click.command("compare")
+@click.argument("before", metavar="A")
+@click.argument("after", metavar="B")
+@archive_options
+@click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
+@click.option("--html", "html_path", metavar="PATH", help="Also write a page that sets the runs side by side.")
+@click.option("--exit-code", is_flag=True, help="Exit with 1 where a baseline gate would fail.")
+def compare_command(
+    before: str, after: str, config: str | None, db: str | None, as_json: bool, html_path: str | None, exit_code: bool
+) -> None:
+    """Compare run B with run or baseline A, task by task."""
+    archive = Archive(config, db)
+    (first, then), second = _earlier(archive, before), archive.load(after)
+    # A partial run does not say which of the other tasks are still in the suite.
+    comparison = compare(then, tallies(second.tasks), then if second.summary.partial else ())
+    checks = [*soundness(second.summary), *baseline_checks(comparison, None)]
+    if first and first.summary.status != "complete":
+        checks[:0] = [replace(check, message=f"A: {check.message}") for check in soundness(first.summary)]
+    gate = Gate(passed=all(check.passed for check in checks), checks=checks)
+    if html_path:
+        second.summary = replace(second.summary, comparison=comparison, gate=gate)
+        save(html_path, html(second, [first, second] if first else []))
+    if as_json:
+        save(None, [jsondata.encode(jsondata.dump(comparison), indent=2), b"\n"])
+    else:
+        terminal = page(verbose=True)
+        show([Line(f"A: {_label(first) if first else one_line(before)}"), Line(f"B: {_label(second)}")])
+        show(terminal.table(wording.agent_rows([first, second]) if first else [], "<>>>>>"))
+        show(terminal.table(wording.change_rows(comparison), "<=>>"))
+        show(terminal.table(_score_rows(first, second, comparison.counts.keys()) if first else [], "<>>"))
+        show(terminal.checks(checks))
+    click.get_current_context().exit(int(exit_code and not gate.passed))
+
+
+def _earlier(archive: Archive, reference: str) -> tuple[RunResult | None, dict[str, Tally]]:
+    if (path := Path(reference)).is_file() and is_baseline(data := read_json(path)):
+        return None, parse_baseline(path, data)
+    run = archive.load(reference)
+    return run, tallies(run.tasks)
+
+
+def _label(run: RunResult) -> str:
+    return one_line(f"{run.title}, run {run.header.id[:8]}, {run.header.started_at[:16].replace('T', ' ')}")
+
+
+def _score_rows(first: RunResult, second: RunResult, listed: Collection[str]) -> wording.Rows:
+    """Tasks that pass as often as before, yet score differently."""
+    before = {task.id: task.score for task in first.tasks}
+    moved = (
+        task
+        for task in second.tasks
+        if task.id not in listed and abs(before.get(task.id, task.score) - task.score) >= 0.005
+    )
+    return [
+        ["task", "score before", "score after"],
+        *([task.id, f"{before[task.id]:.2f}", f"{task.score:.2f}"] for task in moved),
+    ]

@@ -1,0 +1,117 @@
+"""`merge`: joins the reports of a sharded run, and decides its gate."""
+
+import argparse
+import uuid
+from collections import Counter, defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from pytest_agenteval.analysis.gate import decide, forgives
+from pytest_agenteval.analysis.summary import summarize
+from pytest_agenteval.cli.archive import page, show
+from pytest_agenteval.engine.books import baseline_at
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.model.results import RunResult, Shard
+from pytest_agenteval.plugin.options import rate
+from pytest_agenteval.reports import github
+from pytest_agenteval.reports.files import SUFFIXES, write_reports
+from pytest_agenteval.reports.safe import one_line
+from pytest_agenteval.reports.terminal import Line
+from pytest_agenteval.storage.reportfile import read_json, read_report
+from pytest_agenteval.suite.settings import GateRules
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.text import some
+
+Shards = list[tuple[Shard, RunResult]]
+
+
+@click.command("merge")
+@click.argument("reports", nargs=-1, required=True, metavar="REPORT...")
+@click.option("--fail-under", metavar="RATE", help="Use this gate in place of the suite's.")
+@click.option("--baseline", metavar="PATH", help="Use this baseline in place of the suite's.")
+@click.option("--output-dir", metavar="DIR", default="results", show_default=True)
+@click.option("--format", "formats", type=click.Choice([*SUFFIXES, "all"]), multiple=True, help="Reports besides JSON.")
+def merge_command(
+    reports: tuple[str, ...], fail_under: str | None, baseline: str | None, output_dir: str, formats: tuple[str, ...]
+) -> None:
+    """Join the JSON reports of all shards of a run, and decide the gate."""
+    try:
+        overrides = {"fail_under": rate(fail_under)} if fail_under else {}
+    except argparse.ArgumentTypeError as error:
+        raise click.BadParameter(str(error), param_hint="--fail-under") from None
+    runs, passed = [], True
+    for shards in _by_agent(reports):
+        rules = jsondata.load(GateRules, shards[0][0].rules | overrides | ({"baseline": baseline} if baseline else {}))
+        run = _joined(shards, rules)
+        failed = [task for task in run.tasks if not task.passed]
+        passed &= run.summary.gate.passed is not False
+        passed &= all(forgives(run.summary, rules, task, lenient=shards[0][0].lenient) for task in failed)
+        runs.append(run)
+    for position, run in enumerate(runs):
+        notes = write_reports(run, runs, {"json", *formats}, Path(output_dir, run.header.agent_name))
+        notes += github.append_step_summary(run, runs, len(runs) - position)
+        show([Line(one_line(run.title), bold=True), *page().run(run, Counter(notes)), Line()])
+    if len(runs) > 1:
+        show(page().agents(runs))
+    click.get_current_context().exit(0 if passed else 1)
+
+
+def _by_agent(names: tuple[str, ...]) -> list[Shards]:
+    groups: dict[str, Shards] = defaultdict(list)
+    for path in map(Path, names):
+        # A glob such as shards/*/*.json picks these up too.
+        if "task_results" not in (data := read_json(path)) and path.name == "summary.json":
+            continue
+        run = read_report(path, data)
+        if run.summary.shard is None:
+            raise EvalError(f"{path} is not a shard's report. Run each part with --agenteval-shard I/N")
+        groups[run.header.agent_name].append((run.summary.shard, run))
+    if not groups:
+        raise EvalError("a summary.json has no trials. Give each shard's <suite>-<id>.json")
+    if len(suites := sorted({run.header.suite_name for group in groups.values() for _, run in group})) > 1:
+        raise EvalError(f"these reports are of different suites ({some(suites)}). Merge each suite apart")
+    for group in groups.values():
+        _check_whole(group)
+    return [sorted(group, key=lambda each: each[0].index) for group in groups.values()]
+
+
+def _check_whole(shards: Shards) -> None:
+    if len({(shard.count, shard.selection) for shard, _ in shards}) > 1:
+        raise EvalError("these shards are not of one run: their number or their selection of tasks differs")
+    if len({jsondata.digest(shard.rules) for shard, _ in shards}) > 1:
+        raise EvalError("these shards are not of one run: their gates differ")
+    if len({(run.header.agent_type, run.header.agent_config.get("model")) for _, run in shards}) > 1:
+        raise EvalError("these shards are not of one run: their agents differ")
+    count, seen = shards[0][0].count, Counter(shard.index for shard, _ in shards)
+    for index in range(1, count + 1):
+        if seen[index] != 1:
+            raise EvalError(f"shard {index}/{count} is {'repeated' if seen[index] else 'missing'}")
+
+
+def _joined(shards: Shards, rules: GateRules) -> RunResult:
+    parts = [run for _, run in shards]
+    header = replace(
+        parts[0].header,
+        id=str(uuid.uuid4()),
+        started_at=min(part.header.started_at for part in parts),
+        finished_at=max(part.header.finished_at for part in parts),
+        duration_ms=max(part.header.duration_ms for part in parts),
+    )
+    home = {task.id: part for part in parts for task in part.tasks}
+    tasks = sorted(
+        (task for part in parts for task in part.tasks), key=lambda task: (task.task["file"], task.task["line"])
+    )
+    all_skipped = all(part.summary.status == "skipped" for part in parts)
+    unfinished = (
+        f"shard {shard.index} is {run.summary.status}: {run.summary.reason}"
+        for shard, run in shards
+        if run.summary.status != "complete"
+    )
+    summary = summarize(header.id, tasks, suite_tasks=parts[0].summary.suite_tasks, cut_short=next(unfinished, ""))
+    if all_skipped:
+        summary.status, summary.reason = "skipped", parts[0].summary.reason
+    baseline = baseline_at(Path(rules.baseline), header.agent_name) if rules.baseline else None
+    decide(summary, tasks, rules, baseline, [each for each in shards[0][0].unselected if each not in home])
+    return RunResult(header, summary, tasks, lambda task_id: home[task_id].trials_of(task_id))

@@ -1,0 +1,69 @@
+"""`run` and `check`: thin fronts over pytest."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import pytest
+
+from pytest_agenteval.cli.project import config_option, suite_file
+from pytest_agenteval.plugin.options import FLAGS, Flag
+from pytest_agenteval.plugin.state import Front
+
+F = TypeVar("F", bound=Callable[..., Any])
+FOR_CHECK = ("tags", "exclude-tags", "agent", "trials", "concurrency", "no-cache", "replay", "base-dir")
+
+
+def _flags(flags: list[Flag]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        command = click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS...]")(command)
+        command = click.option("-v", "--verbose", count=True, help="Show every task. Twice: show replies in full.")(
+            command
+        )
+        for flag in reversed(flags):
+            kind: dict[str, Any] = {"metavar": flag.metavar, "multiple": True} if flag.metavar else {"is_flag": True}
+            command = click.option(f"--{flag.name}", help=flag.help, **kind)(command)
+        return config_option(command)
+
+    return decorate
+
+
+@click.command("run")
+@_flags(list(FLAGS))
+@click.pass_context
+def run_command(context: click.Context, /, **given: Any) -> None:
+    """Run a suite. Failed tasks give status 0 unless a gate is set."""
+    context.exit(pytest.main(_arguments(context, given), plugins=[Front(context.meta["typed"])]))
+
+
+@click.command("check")
+@_flags([flag for flag in FLAGS if flag.name in FOR_CHECK])
+@click.pass_context
+def check_command(context: click.Context, /, **given: Any) -> None:
+    """Test the suite and its graders, without calling the agent."""
+    from pytest_agenteval.plugin.check import Checker
+
+    checker = Checker()
+    arguments = ["-q", "-n0", "--agenteval-mode=run", *_arguments(context, given)]
+    context.exit(pytest.main(arguments, plugins=[Front(context.meta["typed"], checker), checker]))
+
+
+def _arguments(context: click.Context, given: dict[str, Any]) -> list[str]:
+    suite = Path(suite_file(given["config"], required=True) or "")
+    verbosity = given["verbose"] + context.find_root().params["verbose"]
+    # The project's own addopts may well say -m "not agenteval".
+    arguments = [str(suite), f"--agenteval-config={suite}", "-m", "agenteval", *["-v"] * verbosity]
+    for flag in FLAGS:
+        values = given.get(flag.name.replace("-", "_"))
+        if values is True:
+            arguments.append(f"--agenteval-{flag.name}")
+            continue
+        for value in values or ():
+            try:
+                flag.parse(value)
+            except argparse.ArgumentTypeError as error:
+                raise click.BadParameter(str(error), param_hint=f"--{flag.name}") from None
+            arguments.append(f"--agenteval-{flag.name}={value}")
+    return [*arguments, *given["pytest_args"]]

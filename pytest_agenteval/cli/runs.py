@@ -1,0 +1,103 @@
+"""`list`, `report`, `baseline` and `prune`."""
+
+import sqlite3
+from collections import Counter
+from datetime import datetime
+
+import click
+
+from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
+from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.reports.files import SUFFIXES, render
+from pytest_agenteval.reports.safe import one_line
+from pytest_agenteval.reports.terminal import Line
+from pytest_agenteval.storage.baseline import baseline_text
+from pytest_agenteval.storage.cache import expired_entries
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.text import duration, percent, plural
+
+output_option = click.option("-o", "--output", metavar="PATH", help="Write to this file, not to stdout.")
+
+
+@click.command("list")
+@archive_options
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+def list_command(config: str | None, db: str | None, as_json: bool) -> None:
+    """List runs, the newest first."""
+    archive = Archive(config, db)
+    runs = [(run, run.summary or archive.result_of(run).summary) for run in archive.runs]
+    if as_json:
+        records = [
+            jsondata.dump(run.header) | {"status": run.status, "summary": jsondata.dump(summary)}
+            for run, summary in runs
+        ]
+        save(None, [jsondata.encode(records, indent=2), b"\n"])
+        return
+    rows = [["ID", "SUITE", "AGENT", "STATUS", "TASKS", "TRIALS", "PASS RATE", "DURATION", "DATE"]]
+    for run, summary in runs:
+        header, done = run.header, summary.total_trials
+        trials = f"{done}/{done + summary.missing_trials}" if summary.missing_trials else str(done)
+        rate = percent(summary.overall_pass_rate) if run.status == "complete" else "-"
+        took = duration(header.duration_ms) if run.summary else "-"
+        date = datetime.fromisoformat(header.started_at).astimezone().strftime("%Y-%m-%d %H:%M")
+        agent = header.agent_name or header.agent_type
+        rows.append(
+            [header.id[:8], header.suite_name, agent, run.status, str(summary.total_tasks), trials, rate, took, date]
+        )
+    show(list(page().table(rows, "=<<=>>>>>"))[1:] or [Line("No runs yet.")])
+
+
+@click.command("report")
+@click.argument("run")
+@archive_options
+@click.option("--format", "kind", type=click.Choice(["table", *SUFFIXES]), default="table", show_default=True)
+@output_option
+def report_command(run: str, config: str | None, db: str | None, kind: str, output: str | None) -> None:
+    """Print the report of a RUN: an id, the start of one, `last`, or a JSON report."""
+    result = Archive(config, db).load(run)
+    if kind != "table":
+        save(output, render(kind, result))
+        return
+    lines = [Line(one_line(result.title), bold=True), *page(verbose=True).run(result)]
+    if output:
+        save(output, (f"{line.text}\n".encode() for line in lines))
+    else:
+        show(lines)
+
+
+@click.command("baseline")
+@click.argument("run")
+@archive_options
+@output_option
+def baseline_command(run: str, config: str | None, db: str | None, output: str | None) -> None:
+    """Print a baseline made from a RUN, to commit beside the suite."""
+    save(output, [baseline_text(Archive(config, db).load(run))])
+
+
+@click.command("prune")
+@click.option(
+    "--keep", type=click.IntRange(min=0), required=True, metavar="N", help="The runs to keep of each suite and agent."
+)
+@archive_options
+def prune_command(keep: int, config: str | None, db: str | None) -> None:
+    """Delete old runs and expired replies."""
+    archive, seen, old = Archive(config, db), Counter[tuple[str, str]](), []
+    # Only our own runs have a batch. AgentEval's database is never changed.
+    for run in (run for run in archive.runs if run.batch and run.status != "running"):
+        seen[run.header.suite_name, run.header.agent_name] += 1
+        if seen[run.header.suite_name, run.header.agent_name] > keep:
+            old.append(run.header.id)
+    if db and archive.store is None:
+        raise EvalError(f"{db} is AgentEval's database, which is never changed")
+    settings = archive.suite.settings if archive.suite else None
+    expired = list(expired_entries(archive.cache_dir, {settings.name: settings.cache.ttl} if settings else {}))
+    try:
+        if archive.store:
+            archive.store.delete(old)
+        for path in expired:
+            path.unlink(missing_ok=True)
+    except (OSError, sqlite3.Error) as error:
+        raise EvalError(f"could not prune: {error}") from None
+    click.echo(
+        f"Deleted {plural(len(old), 'run')} and {len(expired):,} expired {'reply' if len(expired) == 1 else 'replies'}."
+    )

@@ -1,0 +1,39 @@
+"""`init` and `schema`."""
+
+from importlib.resources import files
+from pathlib import Path
+
+import click
+
+from pytest_agenteval.cli.archive import save
+from pytest_agenteval.plugin.builtin import pytest_agenteval_agents, pytest_agenteval_graders
+from pytest_agenteval.suite.catalog import Catalog
+from pytest_agenteval.suite.schema import schemas
+from pytest_agenteval.support import jsondata
+
+STARTER = ("eval.yaml", "tasks/sample.yaml", "sample_agent.py")
+
+
+@click.command("init")
+@click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init_command(folder: Path) -> None:
+    """Make a small suite that runs at once, with no key."""
+    for name in STARTER:
+        if (folder / name).exists():
+            click.echo(f"kept {folder / name}, which already exists", err=True)
+        else:
+            save(str(folder / name), [(files("pytest_agenteval.cli") / "starter" / name).read_bytes()])
+    _write_schemas(folder / "schemas")
+    click.echo(f"\nRun it with: agent-eval run -c {folder / 'eval.yaml'}")
+
+
+@click.command("schema")
+@click.argument("folder", metavar="[DIR]", default="schemas", type=click.Path(file_okay=False, path_type=Path))
+def schema_command(folder: Path) -> None:
+    """Write the JSON Schemas with which editors check suite and task files."""
+    _write_schemas(folder)
+
+
+def _write_schemas(folder: Path) -> None:
+    for name, schema in schemas(Catalog(pytest_agenteval_agents(), pytest_agenteval_graders())).items():
+        save(str(folder / name), [jsondata.encode(schema, indent=1), b"\n"])

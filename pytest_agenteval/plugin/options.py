@@ -1,0 +1,149 @@
+"""The command-line options and ini keys."""
+
+import argparse
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pytest
+
+MODES = ("run", "skip", "auto")
+
+
+def rate(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a rate from 0 to 1, such as 0.8")
+
+
+def count(text: str) -> int:
+    if re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= 10_000:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 10000")
+
+
+def shard(text: str) -> tuple[int, int]:
+    if (match := re.fullmatch("([0-9]{1,5})/([0-9]{1,5})", text)) and 1 <= int(match[1]) <= int(match[2]):
+        return int(match[1]), int(match[2])
+    raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 2/4")
+
+
+def mode(text: str) -> str:
+    if text in MODES:
+        return text
+    raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(MODES)}")
+
+
+class Flag(NamedTuple):
+    """An option that pytest has as --agenteval-NAME, and `agent-eval run` as --NAME."""
+
+    name: str
+    metavar: str  # empty for a switch
+    help: str
+    parse: Callable[[str], Any] = str
+    repeats: bool = False
+
+
+FLAGS = (
+    Flag("fail-under", "RATE", "Fail if the pass rate is below this, and only then.", rate),
+    Flag("tags", "A,B", "Run only the tasks that have one of these tags.", repeats=True),
+    Flag("exclude-tags", "A,B", "Leave out the tasks that have one of these tags.", repeats=True),
+    Flag("agent", "NAME", "Run only this one of the suite's agents.", repeats=True),
+    Flag("trials", "N", "Run every task this many times.", count),
+    Flag("concurrency", "N", "Keep this many trials in flight.", count),
+    Flag("no-cache", "", "Neither read nor write cached replies."),
+    Flag("replay", "", "Use cached replies alone: no keys, no calls, and a miss is an error."),
+    Flag("resume", "ID", "Finish an earlier run, named by the start of its id or by 'last'."),
+    Flag("db", "PATH", "Keep the run store in this file."),
+    Flag("baseline", "PATH", "Fail on a regression from this baseline or JSON report."),
+    Flag("shard", "I/N", "Run the Ith of N parts of the suite, for `agent-eval merge`.", shard),
+    Flag("output-dir", "DIR", "Write reports to this folder."),
+    Flag("base-dir", "DIR", "Start the suite's relative paths from this folder."),
+    Flag("mode", "MODE", "run, skip, or auto: skip a suite whose credentials are missing.", mode),
+    Flag("keep-workspaces", "", "Leave each trial's workspace on disk."),
+)
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("agenteval", "agent evaluation")
+    group.addoption("--agenteval-config", metavar="PATH", help="The suite file. By default, each eval.yaml is found.")
+    for flag in FLAGS:
+        valued = {"metavar": flag.metavar, "type": flag.parse, "action": "append" if flag.repeats else "store"}
+        kind: dict[str, Any] = valued if flag.metavar else {"action": "store_true"}
+        group.addoption(f"--agenteval-{flag.name}", help=flag.help, **kind)
+    parser.addini("agenteval_config", "The suite file, from the folder of this file.")
+    parser.addini("agenteval_mode", "run, skip, or auto: skip a suite whose credentials are missing.", default="run")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    config: Path | None
+    insists: bool  # the user asked for an evaluation, so selecting no task must not pass
+    fail_under: float | None
+    tags: list[str]
+    exclude_tags: list[str]
+    agents: list[str]
+    trials: int | None
+    concurrency: int | None
+    no_cache: bool
+    replay: bool
+    resume: str
+    db: Path | None
+    baseline: Path | None
+    shard: tuple[int, int] | None
+    output_dir: Path | None
+    base_dir: Path | None
+    mode: str
+    keep_workspaces: bool
+
+
+def read_options(config: pytest.Config) -> Options:
+    def get(name: str) -> Any:
+        return config.getoption(f"agenteval_{name}")
+
+    def path(given: str | None, start: Path = config.invocation_params.dir) -> Path | None:
+        return Path(os.path.normpath(start / os.path.expanduser(given))) if given else None
+
+    def names(option: str) -> list[str]:
+        return [name.strip() for given in get(option) or () for name in given.split(",") if name.strip()]
+
+    ini_folder = config.inipath.parent if config.inipath else config.rootpath
+    # In addopts these are defaults, which must not fail a run of the unit tests alone.
+    demands = tuple(f"--agenteval-{name}" for name in ("fail-under", "baseline", "tags", "exclude-tags", "resume"))
+    options = Options(
+        config=path(get("config")) or path(config.getini("agenteval_config"), ini_folder),
+        insists=bool(get("config")) or any(str(arg).startswith(demands) for arg in config.invocation_params.args),
+        fail_under=get("fail_under"),
+        tags=names("tags"),
+        exclude_tags=names("exclude_tags"),
+        agents=names("agent"),
+        trials=get("trials"),
+        concurrency=get("concurrency"),
+        no_cache=get("no_cache"),
+        replay=get("replay"),
+        resume=get("resume") or "",
+        db=path(get("db")),
+        baseline=path(get("baseline")),
+        shard=get("shard"),
+        output_dir=path(get("output_dir")),
+        base_dir=path(get("base_dir")),
+        mode=get("mode") or config.getini("agenteval_mode"),
+        keep_workspaces=get("keep_workspaces"),
+    )
+    if options.mode not in MODES:
+        raise pytest.UsageError(f"agenteval_mode is {options.mode!r}; choose from {', '.join(MODES)}")
+    if options.config and not options.config.is_file():
+        raise pytest.UsageError(f"the suite file {get('config') or config.getini('agenteval_config')} does not exist")
+    if options.base_dir and not options.base_dir.is_dir():
+        raise pytest.UsageError(f"--agenteval-base-dir: {get('base_dir')} is not a folder")
+    if options.replay and options.no_cache:
+        raise pytest.UsageError("--agenteval-replay uses the cache alone, so it cannot go with --agenteval-no-cache")
+    if options.resume and config.getoption("cacheclear", False) and not options.db:
+        raise pytest.UsageError("--cache-clear would delete the run that --agenteval-resume is to finish")
+    return options

@@ -1,0 +1,67 @@
+"""Deals tasks to xdist's workers all at once.
+
+A worker knows only its next item, so it could not otherwise start the trials of those after it.
+Ordinary tests are left to the stock logic.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import pytest
+from xdist import scheduler
+
+
+# It has the stock name because xdist prints it, also in projects that have no suite.
+class LoadScheduling(scheduler.LoadScheduling):  # type: ignore[misc]
+    collection: list[str] | None
+    maxschedchunk: int | None
+
+    def __init__(
+        self,
+        config: pytest.Config,
+        log: Any,
+        deal: Callable[[int], list[list[int]]],
+        tell: Callable[[Any, list[int]], None],
+    ) -> None:
+        super().__init__(config, log)
+        self._deal, self._tell = deal, tell
+        self._tasks: set[int] = set()
+        self.orphans: list[int] = []  # a dead worker's share, until another can take it whole
+
+    @property
+    def tests_finished(self) -> bool:
+        return not self.orphans and super().tests_finished
+
+    def schedule(self) -> None:
+        if self.collection is None and any(shares := self._deal(len(self.nodes))):
+            if not self._check_nodes_have_same_collection():
+                return
+            self.collection = collection = next(iter(self.node2collection.values()))
+            self.maxschedchunk = self.maxschedchunk or len(collection)
+            self._tasks = {position for share in shares for position in share}
+            self.pending[:] = [position for position in range(len(collection)) if position not in self._tasks]
+            for node, share in zip(self.nodes, shares, strict=True):
+                self._give(node, share)
+        super().schedule()
+
+    def check_schedule(self, node: Any, duration: float = 0) -> None:
+        if self.orphans and not node.shutting_down:
+            if node not in self.node2collection:
+                return
+            orphans, self.orphans = self.orphans, []
+            self._give(node, orphans)
+        super().check_schedule(node, duration)
+
+    def remove_node(self, node: Any) -> str | None:
+        pending = self.node2pending[node]
+        # The first is the item that it died on.
+        self.orphans += [position for position in pending[1:] if position in self._tasks]
+        pending[1:] = [position for position in pending[1:] if position not in self._tasks]
+        crashed: str | None = super().remove_node(node)
+        return crashed
+
+    def _give(self, node: Any, share: list[int]) -> None:
+        if share:
+            self._tell(node, share)
+            self.node2pending[node].extend(share)
+            node.send_runtest_some(share)

@@ -1,0 +1,91 @@
+"""What a failed item shows. It is written for the author of the YAML, so it has no traceback."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pytest_agenteval.model.output import Message
+from pytest_agenteval.model.trial import Trial
+from pytest_agenteval.reports import diff
+from pytest_agenteval.reports.safe import printable
+from pytest_agenteval.reports.wording import STOPPED, grade_status, grader_name
+from pytest_agenteval.support.text import clip, plural, some
+
+MOST_CHARACTERS = 600
+MOST_LINES = 14
+MOST_GROUPS = 5
+
+
+def failure_text(task: dict[str, Any], trials: Sequence[Trial], *, in_full: bool) -> str:
+    planned, needed = task["trials_per_task"], task.get("min_pass_rate", 1.0)
+    passes = sum(trial.passed for trial in trials)
+    place = f"{task['file']}:{task['line']}: " if "file" in task else ""  # AgentEval's reports have none
+    heading = f"{place}{task['id']}: {passes} of {plural(planned, 'trial')} passed"
+    writer = _Writer(in_full)
+    writer.lines.append(heading + (f"; it needs {needed:.0%}" if needed < 1 else ""))
+    if not task.get("turns"):
+        given = task.get("input", {})
+        last = Message((given.get("messages") or [{}])[-1]).text
+        writer.field("prompt", given.get("prompt") or last)
+    groups: dict[object, list[Trial]] = {}
+    for trial in sorted(trials, key=lambda trial: trial.passed):
+        said = tuple(step.content for step in trial.transcript.steps)
+        groups.setdefault((trial.status, trial.error, said, tuple(g.passed for g in trial.grades)), []).append(trial)
+    for alike in list(groups.values())[: None if in_full else MOST_GROUPS]:
+        writer.group(task, alike)
+    if not in_full and len(groups) > MOST_GROUPS:
+        writer.cut = True
+        writer.lines += ["", f"... and {len(groups) - MOST_GROUPS} more outcomes"]
+    if writer.cut:
+        writer.lines += ["", "(cut short; use -vv to see all)"]
+    return printable("\n".join(writer.lines))
+
+
+class _Writer:
+    def __init__(self, in_full: bool) -> None:
+        self.in_full, self.cut = in_full, False
+        self.lines: list[str] = []
+
+    def field(self, label: str, text: str, room: int = 1) -> None:
+        shown = text if self.in_full else clip(text, MOST_CHARACTERS * room)
+        lines = shown.split("\n")
+        if not self.in_full and len(lines) > (most := MOST_LINES * room):
+            lines[most // 2 : -most // 2] = ["..."]
+        self.cut |= "\n".join(lines) != text
+        if len(lines) == 1:
+            self.lines.append(f"  {label}: {lines[0] if lines[0].strip() == lines[0] != '' else repr(lines[0])}")
+        else:
+            self.lines += [f"  {label}:", *(f"    | {line}" for line in lines)]
+
+    def group(self, task: dict[str, Any], alike: list[Trial]) -> None:
+        trial = alike[0]
+        numbers = f"{'trial' if len(alike) == 1 else 'trials'} {some([str(each.index + 1) for each in alike])}"
+        score = "" if trial.status == "error" else f", score {trial.score:.2f}"
+        self.lines += ["", f"{numbers}: {trial.status}{score}"]
+        for label, text in _exchange(task, trial):
+            self.field(label, text)
+        if trial.passed:
+            return
+        for grade in trial.grades:
+            self.field(
+                f"{grader_name(grade)} {grade_status(grade)}", grade.error or grade.reason or "no reason given", room=3
+            )
+        if trial.error and not any(grade.error and grade.error in trial.error for grade in trial.grades):
+            self.field("error", STOPPED if trial.stopped_run else trial.error, room=3)
+        elif trial.status == "failed" and all(grade.passed for grade in trial.grades):
+            self.lines.append(f"  the score is below pass_threshold, {task.get('pass_threshold')}")
+        wants_exactly = any(grade.grader_type == "exact_match" and not grade.passed for grade in trial.grades)
+        if wants_exactly and (texts := diff.expected_and_actual(task, trial)):
+            self.field("diff (- expected, + reply)", "\n".join(diff.by_lines(*texts)), room=2)
+        for each in alike:
+            if each.workspace:
+                self.field("workspace", each.workspace)
+
+
+def _exchange(task: dict[str, Any], trial: Trial) -> Iterator[tuple[str, str]]:
+    """The transcript, less the opening that every trial shares."""
+    labels = {"output": "reply", "tool_call": "call", "tool_result": "result"}
+    opening = not task.get("turns")
+    for step in trial.transcript.steps:
+        opening &= step.type == "input"
+        if not opening and step.role != "system":
+            yield labels.get(step.type, step.role), step.content

@@ -1,0 +1,47 @@
+"""GitHub Actions: the job's summary, and annotations on the lines of failed tasks."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pytest_agenteval.model.results import RunResult
+from pytest_agenteval.reports import wording
+from pytest_agenteval.reports.markdown import GITHUB_LIMIT, markdown
+from pytest_agenteval.reports.safe import printable
+from pytest_agenteval.support.files import absolute, relative
+from pytest_agenteval.support.text import clip
+
+# GitHub shows no more than this for a whole job.
+MOST_ANNOTATIONS = 50
+
+
+def append_step_summary(run: RunResult, peers: Sequence[RunResult], runs_left: int) -> list[str]:
+    """Returns any warning. GitHub drops a summary that is over its limit, so the runs share the room that is left."""
+    try:
+        if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+            with open(path, "ab") as file:
+                file.write(b"\n" if 0 < file.tell() < GITHUB_LIMIT else b"")
+                room = (GITHUB_LIMIT - file.tell()) // runs_left
+                file.writelines(markdown(run, peers if run is peers[-1] else (), room))
+    except OSError as error:
+        return [f"warning: could not write to GITHUB_STEP_SUMMARY: {error.strerror}"]
+    return []
+
+
+def annotations(run: RunResult, rootdir: Path) -> Iterator[str]:
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return
+    repository = Path(os.environ.get("GITHUB_WORKSPACE") or rootdir)
+    for task in [task for task in run.tasks if task.trials and not task.passed][:MOST_ANNOTATIONS]:
+        file = relative(absolute(rootdir, task.task["file"]), repository)
+        title = f"{run.title}: {task.id} passed {task.passes} of {task.planned}"
+        reason = _data(clip(wording.why(run.trials_of(task.id)), 1000))
+        yield f"::error file={_property(file)},line={task.task['line']},title={_property(title)}::{reason}"
+
+
+def _data(text: str) -> str:
+    return printable(text).replace("%", "%25").replace("\n", "%0A")
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")

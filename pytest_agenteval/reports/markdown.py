@@ -1,0 +1,69 @@
+"""The Markdown report, for a pull request or a job's summary."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from pytest_agenteval.model.results import RunResult, TaskResult
+from pytest_agenteval.reports import wording
+from pytest_agenteval.reports.failure import failure_text
+from pytest_agenteval.reports.safe import one_line
+from pytest_agenteval.support.text import clip, some
+
+GITHUB_LIMIT = 1024 * 1024
+MOST_ROWS = 100
+# Markup, and what GitHub would turn into a link, a mention or a formula.
+ACTIVE = re.compile(r"[\\`*\[\]<>|&~#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=/|\w+:)|(?<=www)\.|\$(?![0-9])")
+ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
+
+
+def markdown(run: RunResult, peers: Sequence[RunResult] = (), room: int = GITHUB_LIMIT) -> Iterator[bytes]:
+    """At most `room` bytes. The verdict comes first, so it is the details that are left out."""
+    ending = b"\nThe rest does not fit here. The HTML and JSON reports have it all.\n"
+    for block in _blocks(run, peers):
+        chunk = f"{block}\n\n".encode()
+        if len(chunk) + len(ending) > room:
+            yield ending if len(ending) <= room else b""
+            return
+        room -= len(chunk)
+        yield chunk
+
+
+def escape(text: str, most: int = 300) -> str:
+    return ACTIVE.sub(lambda match: ENTITIES.get(match[0], "\\" + match[0]), one_line(clip(text, most)))
+
+
+def _blocks(run: RunResult, peers: Sequence[RunResult]) -> Iterator[str]:
+    summary = run.summary
+    yield f"## {escape(run.title)}: {wording.verdict(summary)}"
+    if summary.status == "skipped":
+        yield escape(summary.reason)
+        return
+    marks = {True: "Passed", False: "**Failed**", None: "Not checked"}
+    if summary.gate.checks:
+        yield "\n".join(f"- {marks[check.passed]}: {escape(check.message, 1000)}" for check in summary.gate.checks)
+    flaky = [["flaky", some(summary.flaky_tasks)]] if summary.flaky_tasks else []
+    yield _table([[f"run {run.header.id[:8]}", wording.scope(summary)], *map(list, wording.figures(summary)), *flaky])
+    if len(peers) > 1:
+        yield "### Agents\n\n" + _table(wording.agent_rows(peers))
+        yield "\n".join(f"- {escape(sentence, 1000)}" for sentence, _ in wording.against_first(peers))
+    if summary.comparison and len(changes := wording.change_rows(summary.comparison)) > 1:
+        yield "### Since the baseline\n\n" + _table(changes)
+    if summary.tags:
+        yield "### Tags\n\n" + _table(wording.tag_rows(summary))
+    if failed := [task for task in run.tasks if task.trials and not task.passed]:
+        rows = [[t.id, f"{t.passes}/{t.planned}", wording.why(run.trials_of(t.id))] for t in failed[:MOST_ROWS]]
+        yield "### Tasks that did not pass\n\n" + _table([["task", "passed", "why"], *rows], len(failed))
+        yield from (_details(run, task) for task in failed)
+
+
+def _table(rows: wording.Rows, total: int = 0) -> str:
+    head, *body = ("| " + " | ".join(map(escape, row)) + " |" for row in rows[: MOST_ROWS + 1])
+    more = max(total, len(rows) - 1) - len(body)
+    return "\n".join([head, "|---" * len(rows[0]) + "|", *body, *([f"\n... and {more:,} more."] if more else [])])
+
+
+def _details(run: RunResult, task: TaskResult) -> str:
+    text = failure_text(task.task | {"trials_per_task": task.planned}, run.trials_of(task.id), in_full=False)
+    fence = "`" * max([3, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+    title = re.sub("[<>&]", lambda match: ENTITIES[match[0]], one_line(task.id))
+    return f"<details><summary>{title}</summary>\n\n{fence}text\n{text}\n{fence}\n\n</details>"

@@ -1,0 +1,44 @@
+"""Replies are untrusted. This is how their text gets into a terminal or a CI log, and stays text."""
+
+import re
+from collections.abc import Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+# Control characters, line separators, direction overrides, and what neither UTF-8 nor XML can hold.
+UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# GitHub Actions obeys a line that starts with `::`, and `##[` anywhere in one.
+WORKFLOW_COMMAND = re.compile(r"(?m)(^[^\S\n]*:)(?=:)|(##)(?=\[|vso\[)")
+
+
+def visible(text: str) -> str:
+    return UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def printable(text: str) -> str:
+    return WORKFLOW_COMMAND.sub(r"\1\2 ", visible(text))
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(visible(text).split()))
+
+
+def fit(text: str, width: int) -> str:
+    return text if cell_len(text) <= width else set_cell_size(text, max(width - 3, 1)).rstrip() + "..."
+
+
+def table(rows: Sequence[Sequence[str]], align: str, width: int) -> list[str]:
+    """Lines up columns, Chinese too. `align` has for each `>` (right), `=` (left) or `<` (left, may shrink)."""
+    cells = [[one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    flexible = [index for index, side in enumerate(align) if side == "<"]
+    for index in flexible:
+        widths[index] = min(widths[index], width)
+    while sum(widths) + 2 * (len(widths) - 1) > width and widths[widest := max(flexible, key=widths.__getitem__)] > 8:
+        widths[widest] -= 1
+
+    def padded(cell: str, size: int, side: str) -> str:
+        cell = fit(cell, size)
+        return " " * (size - cell_len(cell)) + cell if side == ">" else cell + " " * (size - cell_len(cell))
+
+    return ["  ".join(map(padded, row, widths, align)).rstrip() for row in cells]

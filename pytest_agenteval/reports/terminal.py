@@ -1,0 +1,100 @@
+"""A run's summary, as lines for a terminal."""
+
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from pytest_agenteval.analysis.summary import latencies
+from pytest_agenteval.model.results import Check, RunResult
+from pytest_agenteval.reports import wording
+from pytest_agenteval.reports.safe import printable, table
+from pytest_agenteval.support.text import clip, duration, some
+
+Colour = Literal["red", "green", "yellow", ""]
+MOST_ROWS = 30
+TONES: dict[bool | None, Colour] = {True: "green", False: "red", None: "yellow"}
+
+
+class Line(NamedTuple):
+    text: str = ""
+    colour: Colour = ""
+    bold: bool = False
+
+
+class Page:
+    def __init__(self, width: int, *, verbose: bool) -> None:
+        self.width, self.verbose = max(width - 1, 40), verbose
+
+    def run(self, run: RunResult, notes: Mapping[str, int] | None = None) -> Iterator[Line]:
+        summary = run.summary
+        if summary.status == "skipped":
+            yield from self.paragraph(f"skipped: {summary.reason}", "yellow")
+            return
+        yield Line(f"run {run.header.id[:8]}: {wording.scope(summary)}, {duration(run.header.duration_ms)}")
+        yield from self._tasks(run)
+        if summary.tags:
+            yield from self.table(wording.tag_rows(summary), "<>>>", most=MOST_ROWS)
+        if summary.comparison:
+            yield from self.table(wording.change_rows(summary.comparison), "<=>>", most=MOST_ROWS)
+        yield Line()
+        flaky = [("flaky", some(summary.flaky_tasks))] if summary.flaky_tasks else []
+        for label, text in (*wording.figures(summary), *flaky):
+            yield Line(printable(f"{label:<11}{text}"))
+        yield from self.notes(notes or {})
+        yield from self.checks(summary.gate.checks)
+        if summary.gate.checks:
+            yield Line(wording.verdict(summary).upper(), TONES[summary.gate.passed], bold=True)
+
+    def checks(self, checks: Sequence[Check]) -> Iterator[Line]:
+        yield from [Line()] if checks else []
+        for check in checks:
+            mark = {True: "ok", False: "FAIL", None: "--"}[check.passed]
+            yield from self.paragraph(f"{mark:<5}{clip(check.message, 2000)}", TONES[check.passed], indent=5)
+
+    def notes(self, notes: Mapping[str, int]) -> Iterator[Line]:
+        yield from [Line()] if notes else []
+        left_out = 0
+        for position, (text, times) in enumerate(notes.items()):
+            if position >= MOST_ROWS * (1 + text.startswith("warning")) and not self.verbose:
+                left_out += 1
+                continue
+            repeated = f" ({times:,} times)" if times > 1 else ""
+            yield from self.paragraph(text + repeated, "yellow" if text.startswith("warning") else "")
+        if left_out:
+            yield Line(f"... and {left_out:,} more; use -v to see all")
+
+    def agents(self, runs: Sequence[RunResult]) -> Iterator[Line]:
+        yield from list(self.table(wording.agent_rows(runs), "<>>>>>"))[1:]
+        yield Line()
+        for sentence, _ in wording.against_first(runs):
+            yield from self.paragraph(sentence)
+
+    def table(self, rows: wording.Rows, align: str, most: int | None = None) -> Iterator[Line]:
+        if len(rows) < 2:
+            return
+        shown = rows if self.verbose or most is None else rows[: most + 1]
+        head, *body = table(shown, align, self.width)
+        yield from (Line(), Line(head, bold=True), *map(Line, body))
+        if len(shown) < len(rows):
+            yield Line(f"... and {len(rows) - len(shown):,} more; use -v to see all")
+
+    def paragraph(self, text: str, colour: Colour = "", indent: int = 2) -> Iterable[Line]:
+        # Long lines are left to the terminal, so that a search of a CI log finds each message whole.
+        first, *rest = printable(text).split("\n")
+        return [Line(each, colour) for each in (first, *(textwrap.indent(line, " " * indent) for line in rest))]
+
+    def _tasks(self, run: RunResult) -> Iterator[Line]:
+        rows = [["task", "pass", "fail", "err", "score", "p50", "steps", "why"]]
+        shown = [task for task in run.tasks if self.verbose or (task.trials and not task.passed)]
+        for task in shown:
+            steps = f"{sum(trial.step_count for trial in task.trials) / (len(task.trials) or 1):.3g}"
+            limit = f"/{task.task['step_limit']}" if "step_limit" in task.task else ""
+            why = "" if task.passes == task.planned else wording.why(run.trials_of(task.id))[: self.width] or "not run"
+            numbers = [str(task.count(status)) for status in ("passed", "failed", "error")]
+            rows.append(
+                [task.id, *numbers, f"{task.score:.2f}", duration(latencies(task.trials)[0]), steps + limit, why]
+            )
+        if all(row[6] in ("0", "1") for row in rows[1:]):
+            yield from self.table([row[:6] + row[7:] for row in rows], "<>>>>><")
+        else:
+            yield from self.table(rows, "<>>>>>><")

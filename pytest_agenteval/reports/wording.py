@@ -1,0 +1,152 @@
+"""The phrases and tables that every report shares, so that they all say the same."""
+
+from collections.abc import Iterator, Sequence
+
+from pytest_agenteval.analysis.comparison import compare, explain, tallies
+from pytest_agenteval.model.results import Comparison, RunResult, Summary, TaskResult
+from pytest_agenteval.model.trial import GradeRecord, Trial
+from pytest_agenteval.model.usage import Usage
+from pytest_agenteval.support.text import dollars, duration, percent, plural
+
+Rows = list[list[str]]
+STOPPED = "the run stopped on this trial's error, which is in the summary"
+
+
+def verdict(summary: Summary) -> str:
+    if summary.status != "complete":
+        return summary.status.capitalize()
+    if summary.gate.passed is not None:
+        return "Gate passed" if summary.gate.passed else "Gate failed"
+    return "Gate not decided" if summary.gate.checks else "No gate set"
+
+
+def scope(summary: Summary) -> str:
+    tasks = plural(summary.total_tasks, "task")
+    if summary.partial:
+        tasks = f"{summary.total_tasks:,} of {plural(summary.suite_tasks, 'task')}"
+    return f"{tasks}, {plural(summary.total_trials + summary.missing_trials, 'trial')}"
+
+
+def counts(summary: Summary) -> str:
+    text = (
+        f"{summary.passed_trials:,} passed, {summary.failed_trials:,} failed, {plural(summary.error_trials, 'error')}"
+    )
+    return text + (f", {summary.missing_trials:,} not run" if summary.missing_trials else "")
+
+
+def span(interval: tuple[float, float]) -> str:
+    return f"{interval[0]:.1%} to {interval[1]:.1%}"
+
+
+def tokens(usage: Usage) -> str:
+    if usage.calls_without_usage == usage.calls:
+        return "not reported"
+    text = f"{usage.total_input_tokens:,} in, {usage.total_output_tokens:,} out"
+    return text + (
+        f" (none reported for {plural(usage.calls_without_usage, 'call')})" if usage.calls_without_usage else ""
+    )
+
+
+def curve(values: dict[str, float], most: int = 6) -> str:
+    ks = list(values)
+    shown = ks if len(ks) <= most else [*ks[: most - 1], ks[-1]]
+    return "  ".join(f"k={k} {values[k]:.3f}" for k in shown)
+
+
+def figures(summary: Summary) -> Iterator[tuple[str, str]]:
+    s = summary
+    yield "trials", counts(s)
+    yield "pass rate", f"{percent(s.overall_pass_rate)} (95% interval {span(s.pass_rate_interval)})"
+    yield "score", f"{s.avg_score:.3f}"
+    yield "pass@k", curve(s.pass_at_k)
+    yield "pass^k", curve(s.pass_power_k)
+    yield (
+        "latency",
+        f"p50 {duration(s.latency_p50_ms)}, p90 {duration(s.latency_p90_ms)}, p99 {duration(s.latency_p99_ms)}",
+    )
+    yield "tokens", tokens(s.usage)
+    yield "cost", dollars(s.usage.estimated_cost_usd)
+    if s.judge_usage.calls:
+        yield "judges", f"{tokens(s.judge_usage)}, cost {dollars(s.judge_usage.estimated_cost_usd)}"
+    if (calls := s.usage.calls + s.judge_usage.calls) > s.spent.calls:
+        replies = f"{calls - s.spent.calls:,} of {calls:,} replies ({plural(s.cached_trials, 'trial')})"
+        yield "cached", f"{replies}; this run spent {dollars(s.spent.estimated_cost_usd)}"
+
+
+def status(task: TaskResult) -> str:
+    if task.passed:
+        return "passed"
+    return "error" if task.count("error") else "failed" if task.count("failed") else "not run"
+
+
+def grader_name(grade: GradeRecord) -> str:
+    return grade.grader_type + (f" (turn {grade.turn})" if grade.turn else "")
+
+
+def grade_status(grade: GradeRecord) -> str:
+    return "error" if grade.error else "passed" if grade.passed else "failed"
+
+
+def name_of(run: RunResult) -> str:
+    return run.header.agent_name or f"run {run.header.id[:8]}"
+
+
+def why(trials: Sequence[Trial]) -> str:
+    """The first thing that went wrong in a task."""
+    for trial in trials:
+        if trial.status == "error":
+            return STOPPED if trial.stopped_run else trial.error
+        if trial.status == "failed":
+            reasons = (f"{grader_name(each)}: {each.reason or each.error}" for each in trial.grades if not each.passed)
+            return next(reasons, f"the score {trial.score:.2f} is below pass_threshold")
+    return ""
+
+
+def tag_rows(summary: Summary) -> Rows:
+    rows = [
+        [tag, f"{each.passed_trials}/{each.trials}", percent(each.pass_rate), span(each.pass_rate_interval)]
+        for tag, each in summary.tags.items()
+    ]
+    return [["tag", "passed", "rate", "95% interval"], *rows]
+
+
+def change_rows(comparison: Comparison) -> Rows:
+    c, broken = comparison, set(comparison.broken)
+    kinds = [
+        ("broken", c.broken),
+        ("worse", [name for name in c.regressed if name not in broken]),
+        ("better", c.improved),
+    ]
+    rows = [
+        [name, kind, "{}/{}".format(*c.counts[name][:2]), "{}/{}".format(*c.counts[name][2:])]
+        for kind, names in kinds
+        for name in names
+    ]
+    unpaired = (("changed", c.changed), ("added", c.added), ("removed", c.removed))
+    rows += [[name, f"{kind} (left out)", "", ""] for kind, names in unpaired for name in names]
+    return [["task", "change", "before", "after"], *rows]
+
+
+def agent_rows(runs: Sequence[RunResult]) -> Rows:
+    rows = [["agent", "pass rate", "95% interval", "pass^k", "p50", "cost"]]
+    for run in runs:
+        s = run.summary
+        rate, cost = percent(s.overall_pass_rate), dollars(s.usage.estimated_cost_usd)
+        rows.append(
+            [
+                name_of(run),
+                rate,
+                span(s.pass_rate_interval),
+                f"{s.avg_pass_power_k:.3f}",
+                duration(s.latency_p50_ms),
+                cost,
+            ]
+        )
+    return rows
+
+
+def against_first(runs: Sequence[RunResult]) -> Iterator[tuple[str, Comparison]]:
+    first = tallies(runs[0].tasks)
+    for run in runs[1:]:
+        comparison = compare(first, tallies(run.tasks))
+        yield f"{name_of(run)} against {name_of(runs[0])}: {explain(comparison)}", comparison
