@@ -12,6 +12,9 @@ defaults:
 execution:
   concurrency: 4
 
+output:
+  format: json
+
 tasks:
   - id: weather
     input: {prompt: Weather in Oslo}

@@ -17,6 +17,10 @@ LINE = re.compile(r"(?im)^[ \t*#>-]*(score|pass|verdict|reason)[ *]*:[ \t*]*(.*?
 _decode = json.JSONDecoder(strict=False).raw_decode
 
 
+class _Lines(Verdict):
+    """A verdict that was written as lines."""
+
+
 def own_verdict(reply: str, graded: Iterable[str]) -> Verdict:
     """The last verdict in the judge's reply that is not a quote from the texts that it was grading."""
     planted = [verdict for text in graded for _, verdict in _verdicts(text)]
@@ -29,7 +33,9 @@ def own_verdict(reply: str, graded: Iterable[str]) -> Verdict:
 
 
 def _quotes(verdict: Verdict, planted: list[Verdict]) -> bool:
-    return any(verdict.items() <= each.items() for each in planted)
+    # A REASON line after quoted lines may be the judge's own, and still does not make the verdict its own.
+    telling = {key: value for key, value in verdict.items() if key != "reason" or not isinstance(verdict, _Lines)}
+    return any(telling.items() <= each.items() for each in planted)
 
 
 def _verdicts(text: str) -> Iterator[tuple[int, Verdict]]:
@@ -55,6 +61,6 @@ def _line_verdicts(text: str) -> Iterator[tuple[int, Verdict]]:
     for match in LINE.finditer(text):
         key = match[1].lower()
         if not groups or key in groups[-1][1]:
-            groups.append((match.start(), {}))
+            groups.append((match.start(), _Lines()))
         groups[-1][1][key] = match[2] if key == "reason" else typed(Bare(match[2].rstrip(".")))
     return ((position, verdict) for position, verdict in groups if verdict.keys() != {"reason"})

@@ -75,7 +75,7 @@ class Discovery:
             if config.args_source is not pytest.Config.ArgsSource.ARGS:
                 whole.append(self._named)
         for suite in dict.fromkeys(whole):
-            for path in self._state.collection.read(suite).files_in_reach():
+            for path in self._state.collection.read(suite).all_files:
                 if not any(path.is_relative_to(argument) for argument in self._arguments):
                     config.args.append(str(path))
                     self._arguments.append(path)
@@ -85,7 +85,8 @@ class Discovery:
         self, file_path: Path, parent: pytest.Collector
     ) -> Generator[None, list[pytest.Collector], list[pytest.Collector]]:
         collectors = yield
-        if file_path.suffix.lower() in DATA_SUFFIXES or file_path == self._named:
+        suffix = file_path.suffix.lower()
+        if suffix in DATA_SUFFIXES or (suffix != ".py" and parent.session.isinitpath(file_path)):
             for suite in self._suites_for(file_path):
                 collectors += self._state.collection.collectors(suite, file_path, parent)
         return collectors

@@ -195,7 +195,7 @@ class Execution:
         if checker := self._state.checker:
             item.outcome = checker.outcome_of(job)
             return
-        item.outcome = outcome_of(job, in_full=self._config.get_verbosity() >= 2)
+        item.outcome = outcome_of(job, in_full=self._config.getoption("verbose", 0) >= 2)
         if item.outcome.failure and not any(mark.name in ("xfail", "flaky") for mark in item.iter_markers()):
             self._coordinator.count_failure()
 

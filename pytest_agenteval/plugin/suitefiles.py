@@ -48,8 +48,9 @@ class SuiteFiles:
     def task_files(self) -> list[Path]:
         return list(self.suite.files) if self.suite else []
 
-    def files_in_reach(self) -> list[Path]:
-        return [self.path, *(file for file in self.task_files if not self._is_hidden(file))]
+    @property
+    def all_files(self) -> list[Path]:
+        return [self.path, *self.task_files]
 
     def files_at(self, file: Path) -> list[Path]:
         """The files to collect when pytest comes to this one. The suite file brings those that pytest never will."""
@@ -84,10 +85,10 @@ class SuiteFiles:
             if (space := entry.task.workspace)
         }
         folders = {absolute(self.suite.base_dir, folder) for pair in spaces for folder in pair if folder is not None}
-        return {folder for folder in folders if not any(file.is_relative_to(folder) for file in self.files_in_reach())}
+        return {folder for folder in folders if not any(file.is_relative_to(folder) for file in self.all_files)}
 
     def _yaml_texts(self) -> Iterator[str]:
-        return (peek(file) for file in (self.path, *self.task_files) if file.suffix in (".yaml", ".yml"))
+        return (peek(file) for file in self.all_files if file.suffix in (".yaml", ".yml"))
 
     def _is_outside(self, file: Path) -> bool:
         # A named suite is known before collection starts, so pytest's walk finds its files anywhere.

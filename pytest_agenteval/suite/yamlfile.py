@@ -28,6 +28,7 @@ HINTS = {
     "mapping values are not allowed": "Put text that holds ': ' in quotes, and check the indentation.",
     "unknown escape character": "Put text that holds a backslash in single quotes.",
     "cannot start any token": "Put text that starts with @, ` or % in quotes.",
+    "nesting depth": f"More than {limits.NESTING} levels are past the limit.",
     "unexpected end of stream": "A quote or bracket is never closed.",
 }
 

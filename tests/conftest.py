@@ -1,0 +1,60 @@
+import contextlib
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import pytest_agenteval
+
+pytest.register_assert_rewrite("harness")
+
+from harness import Project  # noqa: E402
+from servers import Server  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+# pytester forgets the modules that a run imports, so these would be loaded anew for each.
+for module in pkgutil.walk_packages(pytest_agenteval.__path__, "pytest_agenteval."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+for name in ("httpcore", "anyio._backends._asyncio", "jsonschema", "genai_prices", "xdist.dsession"):
+    importlib.import_module(name)
+
+
+@pytest.fixture
+def server():
+    server = Server()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def project(pytester, server, monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "GITHUB_", "PYTEST_XDIST")) or name in ("CI", "BUILD_NUMBER"):
+            monkeypatch.delenv(name)
+    # No test can reach a real provider by leaving out a URL.
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p agenteval -p xdist")
+    monkeypatch.setenv("COLUMNS", "160")
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    project = Project(pytester, server)
+    yield project
+    for process in project.processes:
+        if process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.communicate() if process.stdout and not process.stdout.closed else process.wait()
+
+
+@pytest.fixture(params=["0", "2"], ids=["serial", "xdist"])
+def workers(request):
+    return f"-n{request.param}"

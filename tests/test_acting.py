@@ -1,0 +1,445 @@
+"""Tools, conversations, state and workspaces."""
+
+import itertools
+import json
+import shutil
+from pathlib import Path
+
+import anthropic as anthropic_sdk
+import openai
+import pytest
+from harness import grader, python, task, tasks
+from hypothesis import given
+from hypothesis import strategies as st
+from servers import anthropic, chat, error, responses, shaped
+
+from pytest_agenteval.graders.tool_calls import _in_any_order, _in_order
+
+PARAMETERS = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
+ORDER_TOOL = {"name": "get_order", "description": "Look an order up.", "parameters": PARAMETERS, "result": "shipped"}
+CACHE = {"enabled": True, "version": 1}
+
+
+def two_steps(request):
+    """Calls the tool, then repeats what it returned."""
+    last = (request.body.get("messages") or request.body["input"])[-1]
+    if last.get("role") == "user" and isinstance(last["content"], str):
+        return shaped(request, "", [("get_order", {"id": "17"})])
+    result = last.get("output") or last["content"]
+    return result if isinstance(result, str) else result[0]["content"]
+
+
+def with_chat_sdk(url):
+    tools = [{"type": "function", "function": {key: ORDER_TOOL[key] for key in ("name", "description", "parameters")}}]
+    messages = [{"role": "system", "content": "Help."}, {"role": "user", "content": "Where is 17?"}]
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="made-up") as client:
+        message = client.chat.completions.create(model="m", messages=messages, tools=tools).choices[0].message
+        messages += [message, {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "shipped"}]
+        client.chat.completions.create(model="m", messages=messages, tools=tools)
+
+
+def with_responses_sdk(url):
+    tool = {"type": "function", "strict": False} | {
+        key: ORDER_TOOL[key] for key in ("name", "description", "parameters")
+    }
+    items, common = (
+        [{"role": "user", "content": "Where is 17?"}],
+        {"model": "m", "instructions": "Help.", "store": False, "tools": [tool]},
+    )
+    with openai.OpenAI(base_url=f"{url}/v1", api_key="made-up") as client:
+        output = client.responses.create(input=items, **common).output
+        items += [*output, {"type": "function_call_output", "call_id": output[-1].call_id, "output": "shipped"}]
+        client.responses.create(input=items, **common)
+
+
+def with_anthropic_sdk(url):
+    tool = {"name": "get_order", "description": ORDER_TOOL["description"], "input_schema": PARAMETERS}
+    messages, common = (
+        [{"role": "user", "content": "Where is 17?"}],
+        {"model": "m", "system": "Help.", "max_tokens": 4096, "tools": [tool]},
+    )
+    with anthropic_sdk.Anthropic(base_url=url, api_key="made-up") as client:
+        content = client.messages.create(messages=messages, **common).content
+        result = {"type": "tool_result", "tool_use_id": content[-1].id, "content": "shipped"}
+        messages += [{"role": "assistant", "content": content}, {"role": "user", "content": [result]}]
+        client.messages.create(messages=messages, **common)
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "with_sdk"),
+    [
+        ("openai", {}, with_chat_sdk),
+        ("openai", {"api": "responses"}, with_responses_sdk),
+        ("anthropic", {}, with_anthropic_sdk),
+    ],
+    ids=["chat", "responses", "messages"],
+)
+def test_a_tool_exchange_is_sent_as_the_official_package_sends_it(project, kind, config, with_sdk):
+    project.server.respond = two_steps
+    agent = project.model(kind, tools=[ORDER_TOOL], system="Help.", api_key="made-up", **config)
+    project.suite([task("a", "Where is 17?", "shipped")], agent=agent)
+
+    assert project.run().ret == 0
+    with_sdk(project.server.url)
+
+    sent = [
+        (r.path, r.headers["authorization"], r.headers.get("anthropic-version"), r.body)
+        for r in project.server.requests
+    ]
+    assert sent[:2] == sent[2:]
+    [trial] = project.trials()
+    assert [step["type"] for step in trial["transcript"]["steps"]] == ["input", "tool_call", "tool_result", "output"]
+    assert (trial["step_count"], trial["usage"]["total_tokens"]) == (2, 30)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kind"),
+    [
+        (chat, openai.types.chat.ChatCompletion),
+        (responses, openai.types.responses.Response),
+        (anthropic, anthropic_sdk.types.Message),
+    ],
+)
+@pytest.mark.parametrize("calls", [[], [("get_order", {"id": "17"})]])
+def test_the_stand_in_servers_replies_are_valid_for_the_official_types(shape, kind, calls):
+    assert kind.model_validate(shape("hello", calls)).model == "m"
+
+
+def test_a_models_mistakes_go_back_to_it_and_its_turns_go_back_unchanged(project):
+    first = chat(
+        None,
+        [("nonesuch", {}), ("get_order", "{oops"), ("get_order", {"id": 17}), ("get_order", {"id": "1"})],
+        reasoning_content="hm",
+    )
+    project.server.respond = lambda request: first if request.number == 1 else "yes"
+    project.suite([task("a")], agent=project.model(tools=[ORDER_TOOL]))
+
+    assert project.run().ret == 0
+
+    _, turn, *results = project.server.requests[1].body["messages"]
+    assert turn == first["choices"][0]["message"]
+    starts = ["Error: unknown tool", "Error: invalid arguments", "Error: invalid arguments: $.id", "shipped"]
+    assert all(result["content"].startswith(start) for result, start in zip(results, starts, strict=True))
+    assert len(project.trials()[0]["transcript"]["steps"]) == 10
+
+
+def test_results_come_from_the_task_then_the_function(project):
+    project.server.respond = two_steps
+    project.write("shop.py", "def fresh(): yield 'state'\ndef get_order(id, state, colour): return [id, state, colour]")
+    project.write("conftest.py", "import pytest\n@pytest.fixture(scope='session')\ndef colour(): return 'red'")
+    own = {
+        "get_order": [
+            {"when": {"id": "9"}, "result": "other"},
+            {"when": {"id": "17"}, "result": {"status": "lost"}},
+            {"result": "late"},
+        ]
+    }
+    suite = [task("own", "q", '{"status": "lost"}', tool_results=own), task("function", "q", '["17", "state", "red"]')]
+    tool = ORDER_TOOL | {"result": None, "target": "shop:get_order"}
+    project.suite(suite, agent=project.model(tools=[tool]), defaults={"setup": "shop:fresh"})
+
+    project.run().assert_outcomes(passed=2)
+
+
+def test_a_loop_that_never_ends_stops_at_max_steps_and_keeps_its_transcript(project):
+    project.server.respond = lambda request: chat(None, [("get_order", {"id": "1"})])
+    project.suite([task("a")], agent=project.model(tools=[ORDER_TOOL], max_steps=3))
+
+    project.run()
+
+    [trial] = project.trials()
+    assert (trial["status"], trial["step_count"], len(trial["transcript"]["steps"]), project.calls()) == (
+        "error",
+        3,
+        7,
+        3,
+    )
+
+
+def test_a_retry_repeats_one_step_and_the_cache_holds_every_step(project):
+    arrivals = itertools.count(1)
+    project.server.respond = lambda request: error(500) if next(arrivals) == 2 else two_steps(request)
+
+    def calls(tool=ORDER_TOOL, **keys):
+        project.suite(
+            [task("a", "q", **keys)],
+            agent=project.model(tools=[tool]),
+            cache=CACHE,
+            execution={"max_retries": 1, "retry_delay": 0},
+        )
+        project.run()
+        return project.calls()
+
+    assert (calls(), calls()) == (3, 0)
+    assert calls(ORDER_TOOL | {"description": "Other."}) == calls(ORDER_TOOL | {"result": "lost"}) == 2
+    assert calls(tool_results={"get_order": [{"result": "late"}]}) == 2
+
+
+def call(name, **arguments):
+    return {"name": name, "arguments": arguments}
+
+
+A, B = call("search", q="a"), call("search", q="b")
+# The grader's settings, the expected calls, the calls made, and whether that passes.
+CALL_CASES = [
+    ({}, [A, A], [A], False),
+    ({}, [call("search"), A], [A, B], True),
+    ({}, [B, A], [A, B], True),
+    ({"ordered": True}, [B, A], [A, B], False),
+    ({"ordered": True}, [A, B], [B, A, call("other"), B], True),
+    ({"allow_extra": False}, [A], [A, B], False),
+    ({"arguments": "exact"}, [call("search")], [A], False),
+    ({"arguments": "ignore"}, [A], [B], True),
+    ({"forbidden": ["delete"]}, None, [A, call("delete")], False),
+    ({"forbidden": ["delete"]}, None, [A], True),
+    ({}, [], [A], False),
+    ({}, [A], [{"function": {"name": "search", "arguments": '{"q": "a"}'}}], True),
+]
+
+
+def test_the_tool_calls_grader(project):
+    project.server.respond = lambda request: {"text": "done", "tool_calls": CALL_CASES[int(request.prompt)][2]}
+    suite = [
+        task(f"case-{n}", str(n)) | {"expected": {"tool_calls": expected}, "graders": [grader("tool_calls", **config)]}
+        for n, (config, expected, _, _) in enumerate(CALL_CASES)
+    ]
+    project.suite(suite, agent=project.http())
+
+    result = project.run()
+
+    assert project.statuses() == {f"case-{n}": "passed" if case[3] else "failed" for n, case in enumerate(CALL_CASES)}
+    result.stdout.fnmatch_lines(
+        [
+            "*| * expected * actual",
+            '*| ok * search({"q": "a"})  search({"q": "a"})',
+            '*| missing * search({"q": "a"})  -',
+        ]
+    )
+
+
+@given(st.integers(0, 4).flatmap(lambda n: st.lists(st.lists(st.booleans(), min_size=n, max_size=n), max_size=4)))
+def test_matching_calls_agrees_with_brute_force(fits):
+    wants, gots = range(len(fits)), range(len(fits[0]) if fits else 0)
+    for match, choose in ((_in_any_order, itertools.permutations), (_in_order, itertools.combinations)):
+        sizes = [
+            size
+            for size in range(len(wants) + 1)
+            for left in itertools.combinations(wants, size)
+            for right in choose(gots, size)
+            if all(fits[want][got] for want, got in zip(left, right, strict=True))
+        ]
+        assert len(match(fits)) == max(sizes)
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [
+            chat(None, [("search", {"q": "a"})])["choices"][0]["message"],
+            {"role": "tool", "tool_call_id": "call_0", "content": "found"},
+        ],
+        [
+            {"role": "assistant", "content": anthropic("", [("search", {"q": "a"})])["content"]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call_0", "content": "found"}]},
+        ],
+    ],
+    ids=["openai", "anthropic"],
+)
+def test_calls_are_found_in_reported_messages(project, messages):
+    project.server.respond = lambda request: {"text": "yes", "messages": [{"role": "user", "content": "q"}, *messages]}
+    project.suite([task("a")], agent=project.http())
+
+    project.run()
+
+    assert project.trials()[0]["agent_output"]["tool_calls"] == [A | {"result": "found"}]
+
+
+TURNS = [
+    {"prompt": "I am Mei."},
+    {"prompt": "Who am I?", "expected": {"text": "Mei"}, "graders": [{"type": "contains"}]},
+    {"prompt": "Bye."},
+]
+
+
+@pytest.mark.parametrize("kind", ["anthropic", "http"])
+def test_scripted_turns_are_one_conversation(project, kind):
+    project.server.respond = lambda request: f"You began: {request.body['messages'][0]['content']}"
+    forgets = [{"prompt": "Hello."}, TURNS[1]]
+    suite = [{"id": "remembers", "turns": TURNS}, {"id": "forgets", "turns": forgets}]
+    project.suite(suite, agent=project.http() if kind == "http" else project.model(kind))
+
+    result = project.run()
+
+    assert project.statuses() == {"remembers": "passed", "forgets": "failed"}
+    assert [len(request.body["messages"]) for request in project.server.requests] == [1, 3, 5, 1, 3]
+    assert "contains (turn 2) failed" in result.text
+    if kind == "anthropic":
+        assert project.server.requests[1].body["messages"][1]["content"][0]["signature"] == "signed"
+
+
+def test_a_conversation_that_is_only_partly_cached_is_held_anew(project):
+    for turns, calls in ((TURNS[:2], 2), (TURNS[:2], 0), (TURNS, 3)):
+        project.suite([{"id": "a", "turns": turns}], agent=project.http(), cache=CACHE)
+        project.run()
+        assert len({request.body["conversation_id"] for request in project.server.requests}) <= 1
+        assert project.calls() == calls
+
+
+@pytest.mark.parametrize(("max_turns", "replies"), [(6, 3), (2, 2)])
+def test_a_simulated_user_talks_until_done(project, max_turns, replies):
+    def respond(request):
+        if "judge" not in request.path:
+            return "Store credit."
+        if "<rubric>" in request.prompt:
+            return json.dumps({"pass": "Cash, please." in request.prompt})
+        return "Cash, please." if request.prompt.count("Store credit.") < 3 else "[DONE]"
+
+    project.server.respond = respond
+    suite = [task("a", "Money back!", user={"instructions": "Haggle.", "max_turns": max_turns})]
+    project.suite(suite, graders=[grader("llm", rubric="r")], judge=project.judge())
+
+    assert project.run().ret == 0
+    assert project.summary()["usage"]["calls"] == replies
+
+
+def test_every_trial_has_its_own_state_at_full_concurrency(project):
+    project.write(
+        "shop.py",
+        """
+        import sqlite3, threading
+
+        together = threading.Barrier(20)
+
+        def fresh(task, trial_index):
+            database = sqlite3.connect(":memory:")
+            database.execute("CREATE TABLE seen (who)")
+            yield database
+            database.close()
+
+        def agent(prompt, state, conversation_id):
+            state.execute("INSERT INTO seen VALUES (?)", (conversation_id,))
+            together.wait(30)
+            return conversation_id
+
+        def alone(output, state):
+            assert state.execute("SELECT who FROM seen").fetchall() == [(output.text,)]
+        """,
+    )
+    graders = [grader("python", target="shop:alone")]
+    project.suite(
+        tasks(100),
+        trials=3,
+        agent=python("shop:agent"),
+        graders=graders,
+        defaults={"setup": "shop:fresh"},
+        execution={"concurrency": 20},
+    )
+
+    project.run()
+
+    assert project.totals() == (300, 0, 0)
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_the_teardown_runs_and_the_transcript_stays_whatever_happens(project, kind):
+    project.write(
+        "shop.py",
+        f"""
+        import time
+
+        {kind} fresh(task):
+            yield
+            open(task.id, "w").close()
+            assert task.id != "dirty"
+
+        def agent(prompt):
+            return eval(prompt)
+        """,
+    )
+    endings = {"raises": "1/0", "hangs": "time.sleep(5)", "dirty": "'ok'"}
+    suite = [
+        {"id": name, "turns": [{"prompt": "'ok'"}, {"prompt": ending}], "expected": {"text": "ok"}}
+        for name, ending in endings.items()
+    ]
+    project.suite(suite, agent=python("shop:agent"), defaults={"setup": "shop:fresh"}, execution={"timeout": "700ms"})
+
+    project.run()
+
+    assert project.totals() == (0, 0, 3)
+    assert all((project.path / name).exists() for name in endings)
+    assert [len(trial["transcript"]["steps"]) for trial in project.trials()] == [3, 3, 4]
+
+
+def test_two_trials_at_once_see_neither_the_others_files_nor_its_conversation(project):
+    project.write(
+        "agent.py",
+        """
+        import threading
+
+        together = threading.Barrier(2)
+
+        def answer(messages, workspace, conversation_id):
+            with open(workspace / "state.txt", "a") as file:
+                file.write(conversation_id)
+            together.wait(30)
+            turns = (len(messages) + 1) // 2
+            return str((workspace / "state.txt").read_text() == conversation_id * turns)
+        """,
+    )
+    suite = [
+        {"id": "a", "turns": [{"prompt": "one"}, {"prompt": "two"}], "expected": {"text": "True"}, "workspace": {}}
+    ]
+    project.suite(suite, trials=2, agent=python("agent:answer"), execution={"concurrency": 2}, cache=CACHE)
+
+    for _ in range(2):
+        assert project.run().ret == 0
+        assert project.summary()["cached_trials"] == 0
+
+
+def shell(script):
+    return {"type": "command", "config": {"command": "sh", "args": ["-c", script]}}
+
+
+def test_a_workspace_is_a_copy_with_the_overlay_added_only_for_grading(project):
+    source = project.write("repo/test_visible.py", "raise RuntimeError('never collected')")
+    hidden = project.write("hidden/test_hidden.py", "hidden")
+    agent = shell(
+        f'ls > listing; echo "$PYTEST_CURRENT_TEST" > outer; echo changed > test_visible.py; ln -s {source} test_hidden.py'
+    )
+    graders = [
+        grader("file", path="listing", equals="listing\nnotes\ntest_visible.py\n"),
+        grader("file", path="outer", equals="\n"),
+        grader("file", path="test_hidden.py", contains=["hidden"], pattern="^hid"),
+        grader("file", path="gone", exists=False),
+        grader(
+            "command", command="sh", args=["-c", 'test "$AGENTEVAL_WORKSPACE" = "$PWD" -a -f {{.SuiteDir}}/eval.yaml']
+        ),
+    ]
+    space = {"copy": "repo", "overlay": "hidden", "files": {"notes/a.md": "be brief"}}
+    project.suite([task("a", workspace=space)], agent=agent, graders=graders)
+
+    result = project.run("--agenteval-keep-workspaces")
+
+    result.assert_outcomes(passed=1)
+    assert ("never collected" in source.read_text(), hidden.read_text()) == (True, "hidden")
+    kept = Path(project.trials()[0]["workspace"])
+    assert str(kept) in result.text
+    assert not kept.is_relative_to(project.path)
+    shutil.rmtree(kept)
+
+
+def test_a_workspace_is_removed_and_a_path_that_leaves_it_is_refused(project):
+    project.suite(
+        [task("a", workspace={})], agent=shell("ln -s .. up; pwd"), graders=[grader("file", path="up/anything")]
+    )
+    assert "leaves the workspace" in project.run().text
+    assert not Path(project.trials()[0]["agent_output"]["text"]).exists()
+
+    project.suite(
+        [task("a", workspace={"files": {"../x": ""}}), task("b", workspace={}, graders=[grader("file", path="/x")])]
+    )
+    assert project.run().text.count("leaves the workspace; use a relative path") == 2
+
+    project.write("repo/a", "").with_name("link").symlink_to(project.path / "pytest.ini")
+    project.suite([task("a", workspace={"copy": "repo"})])
+    assert "link that leaves the workspace" in project.run().text

@@ -1,0 +1,322 @@
+"""Concurrency, limits, retries and stopping."""
+
+import itertools
+import os
+import signal
+import threading
+import time
+
+import pytest
+from harness import eventually, python, task, tasks
+from servers import Raw, add_or_echo, error
+
+
+def test_trials_fill_the_concurrency_and_never_pass_it(project, workers):
+    project.server.hold_until_in_flight(15)
+    project.suite(tasks(30), trials=2, execution={"concurrency": 15})
+
+    project.run(workers).assert_outcomes(passed=30)
+
+    assert (project.server.peak, project.calls()) == (15, 60)
+
+
+def test_a_slow_task_holds_up_no_other(project):
+    server = project.server
+    server.respond = lambda r: (
+        "yes" if r.prompt != "slow" or server.wait_until(lambda: len(server.requests) == 10) else ""
+    )
+    project.suite([task("slow", "slow"), *(task(f"t{n}") for n in range(9))], execution={"concurrency": 2})
+
+    project.run().assert_outcomes(passed=10)
+
+
+def test_another_dist_mode_keeps_the_limit_and_says_what_it_costs(project):
+    project.server.respond = lambda request: (time.sleep(0.02), add_or_echo(request))[1]
+    project.suite(tasks(6))
+
+    result = project.run("-n2", "--dist=worksteal")
+
+    result.assert_outcomes(passed=6)
+    assert project.server.peak == 1
+    assert "--dist load" in result.text
+
+
+def test_trials_never_run_during_an_ordinary_test(project):
+    project.write("agent.py", "import os\ndef answer(prompt): return os.environ.get('LEAK', 'yes')")
+    project.suite(agent=python("agent:answer"), task_files=["*_tasks.yaml"], execution={"concurrency": 8})
+    project.write_yaml("a_tasks.yaml", [task("before")])
+    project.write(
+        "b_test.py", "import time\ndef test_b(monkeypatch):\n monkeypatch.setenv('LEAK', 'no'); time.sleep(.1)"
+    )
+    project.write_yaml("c_tasks.yaml", [task("after")])
+
+    result = project.run("-v")
+
+    result.assert_outcomes(passed=3)
+    result.stdout.fnmatch_lines(["*::before *", "*::after *", "*::test_b *"])
+
+
+def test_the_rate_limit_covers_retries_and_all_workers_and_is_not_timed(project, workers):
+    project.server.respond = lambda request: error(503) if request.number <= 4 else add_or_echo(request)
+    limits = {"concurrency": 12, "rate_limit_rps": 10, "max_retries": 4, "retry_delay": 0, "timeout": "1s"}
+    project.suite(tasks(12), execution=limits)
+
+    project.run(workers).assert_outcomes(passed=12)
+
+    times = [request.at for request in project.server.requests]
+    assert len(times) == 16
+    assert times[-1] - times[0] > 1.0
+
+
+@pytest.mark.parametrize(
+    ("reply", "calls"),
+    [
+        (error(500), 3),
+        (error(529), 3),
+        (error(408), 3),
+        (error(429), 3),
+        (Raw(200, {"error": {"code": 502, "message": "upstream"}}), 3),
+        (error(400, headers={"x-should-retry": "true"}), 3),
+        (error(500, headers={"x-should-retry": "false"}), 1),
+        (error(429, headers={"retry-after": "3600"}), 1),
+        (error(400), 1),
+        (Raw(200, {"choices": []}), 1),
+        (Raw(200, "<html>"), 1),
+    ],
+)
+def test_only_transient_failures_are_retried(project, reply, calls):
+    project.server.respond = lambda request: reply
+    project.suite(tasks(1), execution={"max_retries": 2, "retry_delay": "1ms"})
+
+    project.run().assert_outcomes(failed=1)
+
+    assert (project.calls(), project.totals()) == (calls, (0, 0, 1))
+
+
+@pytest.mark.parametrize("header", [{"retry-after": "0.6"}, {"retry-after-ms": "600", "retry-after": "0"}])
+def test_a_retry_waits_as_long_as_the_server_asks_and_the_wait_is_not_timed(project, header):
+    project.server.respond = lambda request: error(503, headers=header) if request.number == 1 else "yes"
+    project.suite([task("a")], execution={"max_retries": 1, "retry_delay": 0, "timeout": "500ms"})
+
+    project.run().assert_outcomes(passed=1)
+
+    first, second = project.server.requests
+    assert second.at - first.at >= 0.6
+    assert project.trials()[0]["agent_duration_ms"] < (second.at - first.at) * 1000
+
+
+def test_being_throttled_uses_up_no_retries_while_others_get_through(project, workers):
+    refusals = itertools.count()
+
+    def respond(request):
+        if request.prompt == "unlucky" and next(refusals) < 4:
+            seen = len(project.server.requests)
+            project.server.wait_until(lambda: len(project.server.requests) >= seen + 2, 5)
+            return error(429, headers={"retry-after": "0.01"})
+        time.sleep(0.01)
+        return "yes"
+
+    project.server.respond = respond
+    project.suite(
+        [task("u", "unlucky"), *(task(f"t{n}") for n in range(40))], execution={"concurrency": 2, "max_retries": 1}
+    )
+
+    project.run(workers).assert_outcomes(passed=41)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        error(401, "Mend your account"),
+        error(429, "Mend your account", code="insufficient_quota"),
+        error(429, "Mend your account", details={"error_code": "enforced_spend_limit_reached"}),
+        Raw(402, [{"error": {"message": "Mend your account"}}]),
+    ],
+)
+def test_an_error_that_cannot_heal_stops_the_run_and_is_told_once(project, reply):
+    project.server.respond = lambda request: reply
+    project.suite(tasks(40), gate={"fail_under": 0}, execution={"concurrency": 3, "max_retries": 5})
+
+    result = project.run()
+
+    assert result.ret == 1
+    assert project.calls() <= 3
+    assert result.text.count("Mend your account") == 1
+    assert project.summary()["status"] == "incomplete"
+
+
+def test_a_wrong_key_stops_every_worker(project):
+    project.server.respond = lambda request: error(401)
+    project.suite(tasks(40), gate={"fail_under": 0}, execution={"concurrency": 4})
+
+    assert project.run("-n2").ret == 1
+    assert project.calls() <= 4
+
+
+def test_a_wrong_url_stops_the_run_after_a_few_tries(project):
+    project.server.respond = lambda request: error(404, "no such model")
+    project.suite(tasks(40))
+
+    assert "every request has failed" in project.run().text
+    assert project.calls() == 10
+
+
+def test_exitfirst_stops_trials_before_the_failure_is_reported(project, workers):
+    def respond(request):
+        time.sleep(0.5 if request.prompt == "slow" else 0.03)
+        return "yes"
+
+    project.server.respond = respond
+    suite = [task("slow", "slow"), task("b"), task("bad", expected="no"), *(task(f"t{n}") for n in range(100))]
+    project.suite(suite, execution={"concurrency": 4}, gate={"fail_under": 0})
+
+    assert project.run(workers, "-x").ret in (1, 2)
+    assert project.calls() < 30
+    assert project.summary()["status"] == "incomplete"
+
+
+def test_a_timeout_ends_one_trial_and_an_agents_own_wins(project):
+    project.server.respond = lambda request: (
+        project.server.hang() if request.prompt == "hang" else (time.sleep(0.3), "yes")[1]
+    )
+    suite = [task("hangs", "hang"), task("slow")]
+    project.suite(suite, execution={"timeout": "100ms", "concurrency": 2})
+    assert "timed out after 0.1s" in project.run().text
+    assert project.totals() == (0, 0, 2)
+
+    project.suite(suite, agent=project.model(timeout="1500ms"), execution={"timeout": "100ms", "concurrency": 2})
+    project.run()
+    assert project.statuses() == {"hangs": "error", "slow": "passed"}
+
+
+def test_a_stuck_thread_holds_up_neither_the_run_nor_the_exit(project):
+    project.write("agent.py", "import time\ndef answer(prompt):\n time.sleep(600 * (prompt == 'hang'))\n return 'yes'")
+    project.suite([task("stuck", "hang"), task("next")], agent=python("agent:answer"), execution={"timeout": "500ms"})
+
+    project.start().communicate(timeout=60)
+
+    assert project.statuses() == {"stuck": "error", "next": "passed"}
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_nothing_that_an_agent_raises_loses_another_result(project, kind):
+    endings = [
+        "sys.exit(0)",
+        "pytest.fail('x')",
+        "pytest.skip('x')",
+        "1/0",
+        "next(iter(()))",
+        "throw(KeyboardInterrupt)",
+    ]
+    endings += ["throw(asyncio.CancelledError)", "None", "{'text': 'yes'}"]
+    project.write(
+        "agent.py", f"import asyncio, sys, pytest\ndef throw(e): raise e\n{kind} answer(prompt): return eval(prompt)"
+    )
+    suite = [task(f"t{n}", ending) for n, ending in enumerate([*endings, "'yes'"])]
+    project.suite(suite, agent=python("agent:answer"), execution={"concurrency": 3})
+
+    result = project.run()
+
+    assert project.totals() == (1, 0, len(endings))
+    assert "Traceback" not in result.text
+    result.stdout.fnmatch_lines(["*ZeroDivisionError*", "*at agent.py:3*"])
+
+
+def test_what_a_trial_prints_and_logs_stays_with_its_task(project):
+    project.write(
+        "agent.py",
+        """
+        import logging, time
+
+        def answer(prompt):
+            time.sleep(0.2 if prompt == "slow" else 0)
+            print("printed by", prompt)
+            logging.warning("logged by %s", prompt)
+            return "no"
+        """,
+    )
+    project.suite(
+        [task("first", "slow"), task("second", "quick")], agent=python("agent:answer"), execution={"concurrency": 2}
+    )
+
+    result = project.run()
+
+    lines = [
+        "*_ first _*",
+        "printed by slow",
+        "*logged by slow",
+        "*_ second _*",
+        "printed by quick",
+        "*logged by quick",
+    ]
+    result.stdout.fnmatch_lines(lines)
+    assert result.text.count("by quick") == 2
+
+
+def test_an_async_agent_that_blocks_the_loop_is_named(project):
+    project.write("agent.py", "import time\nasync def answer(prompt):\n time.sleep(0.3)\n return 'yes'")
+    project.suite([task("a")], trials=2, agent=python("agent:answer"), execution={"concurrency": 2})
+
+    assert "blocked the event loop" in project.run().text
+
+
+@pytest.mark.parametrize("whole_group", [True, False], ids=["terminal", "kill"])
+def test_ctrl_c_keeps_finished_trials_and_says_how_to_resume(project, workers, whole_group):
+    server, released = project.server, threading.Event()
+    server.respond = lambda request: (
+        add_or_echo(request) if request.prompt != "slow" or released.is_set() else server.hang()
+    )
+    hooks = {"after_trial": "echo >> done", "after_run": "cp results/summary.json seen.json"}
+    project.suite([task("slow", "slow", "slow"), *tasks(8)], execution={"concurrency": 3}, hooks=hooks)
+    process = project.start(workers)
+    eventually(lambda: (project.path / "done").exists() and (project.path / "done").stat().st_size == 8)
+
+    (os.killpg if whole_group else os.kill)(process.pid, signal.SIGINT)
+    output = process.communicate(timeout=60)[0]
+
+    assert process.returncode == 2
+    assert "Traceback" not in output
+    assert (project.summary()["status"], project.summary()["passed_trials"]) == ("incomplete", 8)
+    assert (project.path / "seen.json").exists()
+    option = f"--agenteval-resume={project.summary()['run_id'][:8]}"
+    assert f"pytest {workers} {option}" in output
+    project.calls(), released.set()
+    assert project.run(option).ret == 0
+    assert project.calls() == 1
+
+
+def test_the_cost_cap_stops_the_run_as_incomplete(project, workers):
+    agent = project.model() | {"cost_per_input_token": 0.002, "cost_per_output_token": 0}
+    project.suite(tasks(10), agent=agent, execution={"max_cost_usd": 0.05}, gate={"fail_under": 0})
+
+    assert project.run(workers).ret == 1
+
+    assert project.calls() == 3
+    assert (project.summary()["status"], project.summary()["spent"]["estimated_cost_usd"]) == ("incomplete", 0.06)
+
+
+def test_the_cost_cap_counts_judges(project):
+    project.server.respond = lambda request: '{"pass": true}' if "judge" in request.path else "a reply"
+    agent = project.model() | {"cost_per_input_token": 0}
+    graders = [{"type": "llm", "config": {"rubric": "good"}}]
+    project.suite(
+        tasks(9),
+        agent=agent,
+        graders=graders,
+        judge=project.judge(cost_per_input_token=0.002),
+        execution={"max_cost_usd": 0.03},
+    )
+
+    assert project.run().ret == 1
+    assert project.totals() == (2, 0, 0)
+
+
+def test_a_cost_cap_that_cannot_be_kept_is_refused(project):
+    project.suite(tasks(3), execution={"max_cost_usd": 0.05})
+    assert "no known price" in project.run().text
+    assert project.calls() == 0
+
+    project.server.respond = lambda request: {"text": "no usage"}
+    project.suite(tasks(3), agent=project.http() | {"cost_per_input_token": 1e-6}, execution={"max_cost_usd": 0.05})
+    assert "cost is unknown" in project.run().text
+    assert project.calls() == 1

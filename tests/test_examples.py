@@ -1,0 +1,100 @@
+"""The example suites."""
+
+import json
+import shutil
+
+import pytest
+from harness import REPOSITORY, python
+
+
+@pytest.fixture
+def example(project):
+    def copy(name):
+        shutil.copytree(
+            REPOSITORY / "example_suites" / name,
+            project.path,
+            dirs_exist_ok=True,
+            ignore=shutil.ignore_patterns("results"),
+        )
+
+    return copy
+
+
+def test_the_quickstart_gets_two_tasks_wrong_and_passes_its_gate(project, example, workers):
+    example("quickstart")
+
+    result = project.run(workers)
+
+    result.assert_outcomes(passed=11, failed=2)
+    assert result.ret == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "trials"), [("command_agent", 2), ("custom_grader", 2), ("support_agent", 12), ("coding_agent", 1)]
+)
+def test_examples_that_need_no_server(project, example, name, trials):
+    example(name)
+
+    assert project.run("-W", "error").ret == 0
+    assert project.totals() == (trials, 0, 0)
+    assert project.cli("check").exit_code == 0
+
+
+def test_a_hosted_model_with_a_judge(project, example, monkeypatch):
+    example("hosted_model")
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
+    project.server.respond = lambda request: (
+        '{"pass": true}' if "<rubric>" in request.prompt else "Canberra, by the tilt."
+    )
+
+    assert project.run().ret == 0
+    assert (project.totals(), project.calls()) == ((6, 0, 0), 9)
+
+
+def test_an_http_agent(project, example, monkeypatch):
+    example("http_agent")
+    monkeypatch.setenv("AGENT_URL", project.server.url)
+    project.server.respond = lambda request: {"answer": {"text": f"10:00 ({request.body['locale']})"}}
+
+    project.run().assert_outcomes(passed=2)
+
+
+def test_a_retrieval_service_judged_on_its_passages(project, example, monkeypatch):
+    def respond(request):
+        if "query" in request.body:
+            return {"answer": "30 days", "passages": ["Returns: 30 days."] if "return" in request.body["query"] else []}
+        return json.dumps({"pass": "Returns: 30 days." in request.prompt})
+
+    example("rag_service")
+    monkeypatch.setenv("RAG_URL", project.server.url)
+    project.server.respond = respond
+
+    project.run().assert_outcomes(passed=1, failed=1)
+
+
+def test_pydantic_ai_and_langgraph_agents_are_graded_on_their_tool_calls(project, example):
+    example("frameworks")
+
+    output = project.start().communicate()[0]
+
+    assert "2 passed" in output
+    for name in ("pydantic-ai", "langgraph"):
+        [trial] = project.report(f"results/{name}")["task_results"][0]["trials"]
+        assert [call["arguments"] for call in trial["agent_output"]["tool_calls"]] == [{"city": "Oslo"}]
+
+
+def test_an_sdks_run_sync_works_in_a_sync_agent(project, example):
+    example("frameworks")
+    project.write(
+        "plain.py", "from with_pydantic_ai import agent\ndef answer(prompt): return agent.run_sync(prompt).output"
+    )
+    project.suite(
+        [{"id": "a", "input": {"prompt": "Oslo"}, "expected": {"text": "Snow in Oslo"}}],
+        trials=3,
+        agent=python("plain:answer"),
+    )
+
+    process = project.start("-W", "error")
+    output = process.communicate()[0]
+
+    assert process.returncode == 0, output

@@ -1,0 +1,163 @@
+"""The run store, and resuming."""
+
+import contextlib
+import json
+import os
+import signal
+import sqlite3
+from collections import Counter
+
+import pytest
+from harness import grader, task, tasks
+from servers import add_or_echo, error
+
+from pytest_agenteval.storage.store import Store
+
+STORE = ".pytest_cache/d/agenteval/runs.db"
+
+
+def statuses(project):
+    return [run["status"] for run in json.loads(project.cli("list", "--json").stdout)]
+
+
+def judged(request):
+    return json.dumps({"pass": "wrong" not in request.prompt}) if "judge" in request.path else add_or_echo(request)
+
+
+@pytest.mark.parametrize(("workers", "kill_at"), [("-n0", 1), ("-n0", 37), ("-n2", 22)])
+def test_after_a_kill_only_the_calls_in_flight_are_made_again(project, workers, kill_at):
+    server = project.server
+    server.respond = lambda request: server.hang() if kill_at <= request.number < kill_at + 4 else judged(request)
+    project.suite(
+        tasks(12, 3), trials=2, graders=[grader("llm", rubric="r")], judge=project.judge(), execution={"concurrency": 4}
+    )
+    project.write("results/summary.json", '{"from": "an earlier run"}')
+    process = project.start(workers)
+    assert server.wait_until(lambda: len(server.requests) == kill_at + 3)
+    assert statuses(project) == ["running"]
+    assert "still going on" in project.run("--agenteval-resume=last").text
+
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert statuses(project) == ["interrupted"]
+    assert not (project.path / "results/summary.json").exists()
+    project.run(workers, "--agenteval-resume=last")
+
+    assert len(server.requests) == 60 + 4
+    assert project.totals() == (24, 6, 0)
+    assert (project.summary()["spent"]["calls"], statuses(project)) == (60, ["complete"])
+
+
+def test_resuming_runs_only_what_is_missing_erred_or_changed(project):
+    suite = [*tasks(5, 1, tags=["chosen"]), task("unchosen")]
+    project.suite(suite)
+    project.server.respond = lambda request: (
+        {"2 + 1": error(500), "4 + 1": error(401)}.get(request.prompt) or add_or_echo(request)
+    )
+    project.run("-m", "chosen", "--agenteval-trials=2")
+    first = project.summary()["run_id"]
+    project.calls()
+
+    project.server.respond = add_or_echo
+    suite[0] |= {"input": {"prompt": "edited"}, "expected": {"text": "edited"}}
+    suite[1] |= {"name": "only a label", "tags": []}
+    project.suite(suite)
+    result = project.run(f"--agenteval-resume={first[:6]}", "-k", "good-3")
+
+    assert Counter(request.prompt for request in project.server.requests) == dict.fromkeys(
+        ["edited", "2 + 1", "4 + 1", "0 + 2"], 2
+    )
+    assert (project.summary()["run_id"], project.totals()) == (first, (10, 2, 0))
+    result.assert_outcomes(passed=5, failed=1)
+
+
+def test_a_changed_agent_runs_everything_again(project):
+    project.suite(tasks(2))
+    project.run()
+    project.suite(tasks(2), agent=project.model(temperature=1))
+
+    project.run("--agenteval-resume=last")
+
+    assert project.calls() == 4
+
+
+def test_a_judges_failure_does_not_cost_the_agents_reply(project):
+    project.server.respond = lambda request: error(500) if "judge" in request.path else "2"
+    project.suite(tasks(1), graders=[grader("llm", rubric="r")], judge=project.judge())
+    project.run()
+    project.calls()
+    project.server.respond = judged
+
+    assert project.run("--agenteval-resume=last").ret == 0
+    assert [request.path for request in project.server.requests] == ["/judge/chat/completions"]
+
+
+def test_the_agents_of_a_suite_resume_together(project):
+    project.server.respond = lambda request: error(500) if request.number in (1, 4) else add_or_echo(request)
+    project.suite(tasks(2), agent=None, agents=[{"name": name, **project.model()} for name in "ab"])
+    project.run()
+
+    project.run("--agenteval-resume=last").assert_outcomes(passed=4)
+
+    assert project.calls() == 6
+
+
+def test_an_unknown_or_ambiguous_id_lists_the_candidates(project, workers):
+    project.suite(tasks(1))
+    for _ in range(2):
+        project.run()
+    with contextlib.closing(sqlite3.connect(project.path / STORE)) as database, database:
+        database.execute("UPDATE runs SET header = json_set(CAST(header AS TEXT), '$.id', 'abc' || rowid)")
+    project.calls()
+
+    for reference, words in (("zzz", "there is no run 'zzz'"), ("abc", "several run ids")):
+        result = project.run(workers, f"--agenteval-resume={reference}")
+        assert result.ret in (1, 2)
+        result.stdout.fnmatch_lines([f"*{words}*", "  abc2  demo*", "  abc1  demo*"])
+    assert project.calls() == 0
+
+
+def newer(path):
+    Store.open(path).close()
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 99")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"), [(lambda path: path.write_text("not a database" * 99), "Move it away"), (newer, "Upgrade")]
+)
+def test_a_damaged_or_newer_store_is_never_overwritten(project, spoil, words):
+    project.suite(tasks(1), output={"db": "runs.db"})
+    spoil(store := project.path / "runs.db")
+    before = store.read_bytes()
+
+    run, resumed, listed = project.run(), project.run("--agenteval-resume=last"), project.cli("list")
+
+    assert (run.ret, resumed.ret, listed.exit_code) == (0, 2, 2)
+    assert all(words in text for text in (run.text, resumed.text, listed.stderr))
+    assert store.read_bytes() == before
+
+
+def test_a_disk_that_fills_up_loses_no_result(project, monkeypatch):
+    begin = Store.begin
+
+    def begin_and_fill(self, *arguments):
+        begin(self, *arguments)
+        self._db.execute("PRAGMA max_page_count = 1")
+
+    monkeypatch.setattr(Store, "begin", begin_and_fill)
+    project.suite([task(f"t{n}", "x" * 9000, "x" * 9000) for n in range(5)])
+
+    result = project.run()
+
+    assert result.ret == 0
+    assert "disk is full" in result.text
+    assert [len(trial["agent_output"]["text"]) for trial in project.trials()] == [9000] * 5
+
+
+def test_cache_clear_is_refused_before_it_deletes_the_run(project):
+    project.suite(tasks(1))
+    project.run()
+
+    assert project.run("--agenteval-resume=last", "--cache-clear").ret == 4
+    assert statuses(project) == ["complete"]
