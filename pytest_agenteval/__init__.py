@@ -1,6 +1,7 @@
 """Evaluate AI agents with pytest.
 
 pytest imports this package in every session, so the public names load on first use.
+PYTEST_DONT_REWRITE: `agent-eval` imports it before pytest starts, which pytest would warn about.
 """
 
 from importlib import import_module

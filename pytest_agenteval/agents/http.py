@@ -48,7 +48,7 @@ class HttpAgent:
 
     async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
         body = jsondata.encode(self._body(input, context))
-        response = await context.shared(Connections).send(self.method, self._url, self._headers, body)
+        response = await context.shared(Connections).send(self.method.upper(), self._url, self._headers, body)
         raise_for_status(response)
         try:
             reply = jsondata.parse(response.text)

@@ -6,11 +6,10 @@ from typing import Any
 
 from pytest_agenteval.engine.assignment import Assignment, Grader
 from pytest_agenteval.engine.component import Component
-from pytest_agenteval.engine.user import User
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.source import Place
 from pytest_agenteval.model.task import Expected, GraderSpec, Task
-from pytest_agenteval.suite.catalog import Blueprint, Catalog, with_judge
+from pytest_agenteval.suite.catalog import Blueprint, Catalog, Factory, with_judge
 from pytest_agenteval.suite.load import Entry, Suite
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec
@@ -53,7 +52,9 @@ class Assembly:
         if (judge := self.suite.settings.judge) and not self._problems:
             # `model` may be left to each grader.
             place = self.suite.place_of("judge")
-            Blueprint("judge", User, with_judge(judge, {"model": "-"}, place), place, "judge").validate(self._problems)
+            Blueprint("judge", _user_type(), with_judge(judge, {"model": "-"}, place), place, "judge").validate(
+                self._problems
+            )
 
     def build(self, blueprint: Blueprint, method: str) -> Component | None:
         if blueprint not in self._components:
@@ -133,7 +134,9 @@ class Assembly:
     def _user(self) -> Blueprint | None:
         if "user" not in self._by_settings:
             subject = "the simulated user's `judge`"
-            blueprint = Blueprint("user", User, self.suite.settings.judge, self.suite.place_of("judge"), subject)
+            blueprint = Blueprint(
+                "user", _user_type(), self.suite.settings.judge, self.suite.place_of("judge"), subject
+            )
             self._by_settings["user"] = blueprint if blueprint.validate(self._problems) else None
         return self._by_settings["user"]
 
@@ -153,3 +156,9 @@ class Assembly:
                 k: v for k, v in optional.items() if v
             }
         return self._shown[id(spec)]
+
+
+def _user_type() -> Factory:
+    from pytest_agenteval.engine.user import User  # it brings httpx, which many suites do without
+
+    return User

@@ -12,7 +12,7 @@ from pytest_agenteval.suite.catalog import Blueprint
 from pytest_agenteval.suite.problems import SuiteError
 from pytest_agenteval.support.jsondata import digest, plain
 from pytest_agenteval.support.redact import public
-from pytest_agenteval.support.targets import source_digests
+from pytest_agenteval.support.targets import is_ours, source_digests
 
 # Settings that cannot change a reply.
 INCIDENTAL = ("timeout", "cost_per_input_token", "cost_per_output_token")
@@ -31,6 +31,7 @@ class Component:
         self.instance: Any = None
         self.timeout: float | None = None
         self.own_requests = bool(getattr(blueprint.factory, "own_requests", False))
+        self.runs_user_code = "target" in blueprint.config or not is_ours(blueprint.factory)
         if blueprint.fixture_names and fixtures is None:
             return
         self.instance, self.timeout = blueprint.build(base_dir, fixtures)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import random
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -15,18 +16,21 @@ from pytest_agenteval.engine.usercode import TrialThread, watched
 from pytest_agenteval.model.context import Request
 from pytest_agenteval.model.trial import Step, now
 from pytest_agenteval.model.usage import Usage
+from pytest_agenteval.support.targets import is_ours
 
 T = TypeVar("T")
 # A step that takes this long is not just computing; this much of them in all is worth a warning.
 BLOCKING_STEP_SECONDS = 0.08
 BLOCKING_TOTAL_SECONDS = 0.5
+# uuid4() asks the system each time, and every system call hands the interpreter to pytest's thread.
+_ids = random.Random()
 
 
 class Context:
     def __init__(self, job: Job, index: int, services: Services, thread: TrialThread, *, fresh: bool) -> None:
         self.task = job.assignment.task
         self.trial_index = index
-        self.conversation_id = str(uuid.uuid4())
+        self.conversation_id = str(uuid.UUID(int=_ids.getrandbits(128), version=4))
         self.base_dir = services.base_dir
         self.workspace: Path | None = None
         self.state: Any = None
@@ -53,8 +57,7 @@ class Context:
         result = bound() if inspect.iscoroutinefunction(bound) else await self._thread.call(bound)
         if not inspect.isawaitable(result):
             return result
-        is_ours = (getattr(bound.func, "__module__", None) or "").startswith("pytest_agenteval.")
-        return await (result if is_ours else watched(result, self._count_blocking))
+        return await (result if is_ours(bound.func) else watched(result, self._count_blocking))
 
     def record(self, kind: str, role: str, content: str) -> None:
         self.steps.append(Step(type=kind, role=role, content=content, timestamp=now()))

@@ -86,6 +86,7 @@ class Coordinator:
         """Wait for a request's turn. The result is for `refused`."""
         limits = self.limits[run]
         throttle = limits.throttles[endpoint]
+        self.runs[run].save_calls()
         await throttle.wait()
         if by_agent and limits.execution.rate_limit_rps:
             limits.pacer.not_before = throttle.not_before
@@ -108,8 +109,9 @@ class Coordinator:
         limits.throttles[endpoint].succeeded()
         limits.spend(cost)
         if reply and record.stored:
-            with record.saving():
-                record.store.save_call((record.header.id, task_id, index), key, reply)
+            # Most trials end right after their last call, which then need not be written at all.
+            record.hold_call(task_id, index, key, reply)
+            asyncio.get_running_loop().call_soon(record.save_calls)
         if reply and cacheable and limits.cache:
             limits.cache.put(key, reply)
 

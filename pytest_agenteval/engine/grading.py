@@ -1,5 +1,6 @@
 """Applies graders to a reply, and sums up their grades."""
 
+import copy
 import math
 import numbers
 from collections.abc import Sequence
@@ -18,7 +19,10 @@ async def grade(grader: Grader, output: AgentOutput, context: Context) -> GradeR
     spec, component = grader.spec, grader.component
     record = GradeRecord(grader_type=spec.type, weight=spec.weight, turn=grader.turn)
     try:
-        work = context.invoke(component, grader.view_of(context.task), output)
+        # A user's grader gets its own copy, so that neither the record nor the next grader sees what it changes.
+        work = context.invoke(
+            component, grader.view_of(context.task), copy.deepcopy(output) if component.runs_user_code else output
+        )
         result = _checked(await context.clock.apart(work, None if component.own_requests else component.timeout))
     except FatalError as error:
         raise FatalError(f"the {spec.type} grader: {error}") from None

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 SHUTDOWN_SECONDS = 5.0
+LONGEST_TURN_SECONDS = 0.05
 
 
 class BackgroundLoop:
@@ -32,6 +33,15 @@ class BackgroundLoop:
             return future.result(timeout)
         finally:
             future.cancel()
+
+    def give_way(self) -> None:
+        """Let the loop finish what it has in hand.
+
+        Two busy threads hand the interpreter back and forth at every system call, which slows both.
+        """
+        turn_over = threading.Event()
+        self.soon(turn_over.set)
+        turn_over.wait(LONGEST_TURN_SECONDS)
 
     def close(self) -> None:
         # A user's coroutine that blocks the loop, or will not be cancelled, must not keep pytest from exiting.

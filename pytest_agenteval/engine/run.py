@@ -49,6 +49,8 @@ class Run:
         self.stored = self.closed = False
         self._recorded: set[tuple[str, int]] = set()
         self._unsaved: dict[tuple[str, int], dict[str, Any]] = {}
+        self._held_calls: list[tuple[str, int, str, dict[str, Any]]] = []
+        self._with_calls: set[tuple[str, int]] = set()
         self._lock: RunLock | None = None
         self._began = time.monotonic()
 
@@ -108,8 +110,23 @@ class Run:
         self._count(record)
         self._unsaved[key] = record
         with self.saving():
-            self.store.save_trial((self.header.id, *key), fingerprint, record, keep_calls=record["status"] == "error")
+            self.store.save_trial((self.header.id, *key), fingerprint, record)
             del self._unsaved[key]
+            # A trial that erred will be run again, and can use the calls that went well.
+            if record["status"] != "error":
+                self._held_calls = [call for call in self._held_calls if call[:2] != key]
+                if self.resumed or key in self._with_calls:
+                    self.store.forget_calls((self.header.id, *key))
+
+    def hold_call(self, task_id: str, index: int, key: str, reply: dict[str, Any]) -> None:
+        self._held_calls.append((task_id, index, key, reply))
+
+    def save_calls(self) -> None:
+        while self._held_calls:
+            task_id, index, key, reply = self._held_calls.pop()
+            self._with_calls.add((task_id, index))
+            with self.saving():
+                self.store.save_call((self.header.id, task_id, index), key, reply)
 
     def lose(self, task_id: str, reason: str, index: int | None = None) -> None:
         """Record as errors the trials of a task, or the one, that will now never end."""

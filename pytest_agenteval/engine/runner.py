@@ -20,7 +20,7 @@ from pytest_agenteval.support.targets import describe
 class Runner:
     """Each lane takes the next trial, waits for the coordinator to admit it, and runs it.
 
-    All methods are called on the loop's thread.
+    Its methods are called on the loop's thread.
     """
 
     def __init__(self, services: Services) -> None:
@@ -28,6 +28,10 @@ class Runner:
         self._coordinator = services.coordinator
         self._waiting: deque[tuple[Job, int]] = deque()
         self._lanes: dict[asyncio.Task[None], Job | None] = {}
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._waiting)
 
     def submit(self, jobs: Iterable[Job]) -> None:
         self._waiting.extend((job, index) for job in jobs for index in range(job.assignment.task.trials_per_task))
@@ -79,6 +83,7 @@ class Runner:
                     job.cancelled = True
                     job.inbox.put(functools.partial(_raise, error))
                 self._lanes[lane] = None
+                await asyncio.sleep(0)  # a cached trial never waits, and would keep the loop to itself
         finally:
             thread.close()
 

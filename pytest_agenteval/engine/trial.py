@@ -185,8 +185,7 @@ class _Attempt:
         context.record("output", "assistant", output.text)
         context.conversation.append(Message(role="assistant", content=output.text))
         self.outputs.append(output)
-        # A copy, so that the record shows what the agent said whatever a grader does to its own.
-        self.trial.agent_output = reported.to_output(reported.to_json(self._whole_output()))
+        self.trial.agent_output = self._whole_output()
         return output
 
     def _whole_output(self) -> AgentOutput:

@@ -13,6 +13,7 @@ from pytest_agenteval.plugin import builtin, markers, selection
 from pytest_agenteval.plugin.announcement import Announcement
 from pytest_agenteval.plugin.execution import Execution
 from pytest_agenteval.plugin.items import TaskFile, TaskItem
+from pytest_agenteval.plugin.overhead import gc_paused
 from pytest_agenteval.plugin.preparation import Preparation
 from pytest_agenteval.plugin.state import State
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
@@ -100,7 +101,8 @@ class Collection:
         for files in self._suites.values():
             if files in self._collected:
                 try:
-                    plans += filter(None, [self._plan(files, session.items)])
+                    with gc_paused():
+                        plans += filter(None, [self._plan(files, session.items)])
                 except EvalError as error:
                     self._report(files, printable(str(error)))
             if files in self._collected or (files.is_named and options.insists):

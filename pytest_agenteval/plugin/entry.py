@@ -8,6 +8,7 @@ from pytest_agenteval.plugin import hookspecs
 from pytest_agenteval.plugin.discovery import Discovery, rewrite_targets_early
 from pytest_agenteval.plugin.hosting import Hosting
 from pytest_agenteval.plugin.options import add_options, read_options
+from pytest_agenteval.plugin.overhead import OwnModules
 from pytest_agenteval.plugin.state import STATE, State
 
 
@@ -21,6 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    OwnModules.install()
     rewrite_targets_early(early_config)
 
 

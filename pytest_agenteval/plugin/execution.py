@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import functools
-import gc
 import itertools
 from collections.abc import Generator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from pytest_agenteval.plugin import fixtures, selection
 from pytest_agenteval.plugin.announcement import Announcement
 from pytest_agenteval.plugin.items import TaskFailed, TaskItem
 from pytest_agenteval.plugin.outcome import Outcome, outcome_of
+from pytest_agenteval.plugin.overhead import gc_eased
 from pytest_agenteval.plugin.preparation import Preparation
 from pytest_agenteval.plugin.state import CHANNEL, State
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
@@ -90,6 +90,8 @@ class Execution:
         job = self._waiting_for = item.job
         if job and not self._stopped:
             serve(job.inbox)
+        if self._runner(item).has_backlog:
+            self._state.loop.give_way()
         item.job = self._waiting_for = None
         item.outcome = item.outcome or Outcome(not_run="session stopped")
         return item.outcome
@@ -101,12 +103,12 @@ class Execution:
         self._attach()
         if not self._state.is_worker:
             _link(session.items)
-        # The items live to the end, and scanning them again and again would take a tenth of the run.
-        # An ordinary test might depend on the collector, though.
-        if all(isinstance(item, TaskItem) for item in session.items):
-            gc.freeze()
-            self._config.add_cleanup(gc.unfreeze)
-        return (yield)
+        # An ordinary test might depend on the collector, and so might a program that embeds pytest.
+        owns_process = self._state.front or not self._config.invocation_params.plugins
+        if not (owns_process and all(isinstance(item, TaskItem) for item in session.items)):
+            return (yield)
+        with gc_eased():
+            return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(

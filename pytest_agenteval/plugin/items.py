@@ -11,6 +11,7 @@ from pytest_agenteval.engine.job import Job
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.outcome import Outcome
+from pytest_agenteval.plugin.overhead import gc_paused
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.reports.safe import one_line, printable
 from pytest_agenteval.suite.load import Entry
@@ -33,7 +34,11 @@ class TaskFile(pytest.File):
         super().__init__(**options)
         self.files, self.collection = files, collection
 
-    def collect(self) -> Iterator["TaskItem"]:
+    def collect(self) -> list["TaskItem"]:
+        with gc_paused():
+            return list(self._items())
+
+    def _items(self) -> Iterator["TaskItem"]:
         entries = self.files.entries_by_file[self.path]
         if self.files.problems or self.files.suite is None:
             if message := self.collection.problems_of(self.files):
@@ -93,8 +98,10 @@ class TaskItem(pytest.Function):
         return self.path, self.entry.place.line - 1, self.name
 
     def setup(self) -> None:
+        if self.job:
+            return  # started by an earlier item, which set up the same session fixtures
         super().setup()
-        if self.assignment and self.job is None:
+        if self.assignment:
             self.file.collection.execution.resolve(self)
 
     def runtest(self) -> None:

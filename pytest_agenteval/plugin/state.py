@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_agenteval.plugin.options import Options
+from pytest_agenteval.plugin.overhead import gc_paused
 
 if TYPE_CHECKING:
     from pytest_agenteval.engine.loop import BackgroundLoop
@@ -52,7 +53,8 @@ class State:
 
     @cached_property
     def collection(self) -> "Collection":
-        from pytest_agenteval.plugin.collection import Collection
+        with gc_paused():
+            from pytest_agenteval.plugin.collection import Collection
 
         return Collection.register(self)
 

@@ -69,7 +69,9 @@ class Model:
         key = settings.api_key or _first_set(*variables, f"{provider.upper()}_API_KEY")
         standard = _anthropic_headers(key, self._options) if provider == "anthropic" else _openai_headers(key, base)
         self._headers = make_headers(base, standard, settings.headers)
-        self.missing_credential = host.key_variable if host and not any(map(is_secret, self._headers)) else ""
+        self.missing_credential = (
+            host.key_variable if host and not any(map(is_secret, [*standard, *settings.headers])) else ""
+        )
 
     @property
     def priced(self) -> bool:

@@ -1,28 +1,36 @@
 """Sends HTTP requests, on connections that all trials share."""
 
 import base64
+import contextlib
 import ipaddress
 import ssl
 import urllib.request
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
+import httpcore
 import httpx
 
 from pytest_agenteval.model import limits
 from pytest_agenteval.model.errors import EvalError, TransientError
+from pytest_agenteval.providers.sockets import Sockets
 
 # The run's own timeouts apply. Compression is declined, so that the size limit bounds memory.
 HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "pytest-agenteval"}
 MOST_REDIRECTS = 5
+KEEP_ALIVE_SECONDS = 4  # servers often close at 5
+NO_REPLY = (httpcore.NetworkError, httpcore.RemoteProtocolError, httpcore.ProxyError, httpx.DecodingError)
+
+Headers = list[tuple[bytes, bytes]]
 
 
 @dataclass(frozen=True)
 class Response:
     status: int
-    headers: httpx.Headers
+    headers: dict[str, str]  # by lower-case name
     text: str
 
 
@@ -36,9 +44,9 @@ def parse_url(text: str, setting: str) -> httpx.URL:
     return url
 
 
-def make_headers(url: httpx.URL, *layers: Mapping[str, str]) -> httpx.Headers:
+def make_headers(url: httpx.URL, *layers: Mapping[str, str]) -> Headers:
     """Ours, then each layer over the one before."""
-    headers = dict(HEADERS)
+    headers = {"host": url.netloc.decode(), **HEADERS}
     if url.userinfo:
         headers["authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
     # A key pasted into a CI setting often ends in a line break.
@@ -46,7 +54,7 @@ def make_headers(url: httpx.URL, *layers: Mapping[str, str]) -> httpx.Headers:
     for name, value in headers.items():
         if not (name.isascii() and name.replace("-", "").replace("_", "").isalnum() and value.isprintable()):
             raise EvalError(f"the header {name!r} holds a character that HTTP does not allow, such as a line break")
-    return httpx.Headers(headers, encoding="utf-8")
+    return [(name.encode(), value.encode()) for name, value in headers.items()]
 
 
 def origin(url: httpx.URL) -> str:
@@ -56,16 +64,17 @@ def origin(url: httpx.URL) -> str:
 class Connections:
     """Idle connections, by origin.
 
-    Each is a transport of its own. One shared httpx client scans its whole pool for every request, which
-    takes more time than all the rest at a high concurrency. It would also carry cookies from trial to trial.
+    Each is a pool of its own, from the layer under httpx's client. One shared client scans all its connections
+    for every request, which at a high concurrency takes longer than all the rest. It would also carry cookies
+    from trial to trial, and log URLs.
     """
 
     def __init__(self) -> None:
-        self._idle: dict[str, list[httpx.AsyncHTTPTransport]] = defaultdict(list)
+        self._idle: dict[tuple[str, bytes], list[httpcore.AsyncConnectionPool]] = defaultdict(list)
 
-    async def send(self, method: str, url: httpx.URL, headers: httpx.Headers, body: bytes) -> Response:
+    async def send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Response:
         for _ in range(MOST_REDIRECTS):
-            response = await self._send(httpx.Request(method, url, headers=headers, content=body))
+            response = await self._send(method, url, headers, body)
             if response.status not in (307, 308):
                 break
             # Credentials are never sent on to another origin.
@@ -76,55 +85,62 @@ class Connections:
         return response
 
     async def close(self) -> None:
-        for transports in self._idle.values():
-            while transports:
-                await transports.pop().aclose()
+        for pools in self._idle.values():
+            while pools:
+                await pools.pop().aclose()
 
-    async def _send(self, request: httpx.Request) -> Response:
-        idle = self._idle[origin(request.url)]
-        transport = idle.pop() if idle else self._open(request.url)
+    async def _send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Response:
+        idle = self._idle[url.scheme, url.netloc]
+        pool = idle.pop() if idle else self._open(url)
+        target = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
+        request = httpcore.Request(
+            method, target, headers=[*headers, (b"content-length", b"%d" % len(body))], content=body
+        )
         try:
-            return await _read(await transport.handle_async_request(request))
-        except httpx.RequestError as error:
-            message = f"no reply from {origin(request.url)}: {type(error).__name__}: {error}".removesuffix(": ")
-            raise TransientError(message, suspect=isinstance(error, httpx.ConnectError)) from None
+            return await _read(await pool.handle_async_request(request))
+        except NO_REPLY as error:
+            message = f"no reply from {origin(url)}: {type(error).__name__}: {error}".removesuffix(": ")
+            raise TransientError(message, suspect=isinstance(error, httpcore.ConnectError)) from None
         finally:
-            idle.append(transport)
+            idle.append(pool)
 
-    def _open(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
-        proxy = _proxy_for(url)
+    def _open(self, url: httpx.URL) -> httpcore.AsyncConnectionPool:
         # Loading the certificates takes 30 ms, so it is done once, and only if they are needed.
-        verify = self._certificates if url.scheme == "https" or proxy else self._no_certificates
-        return httpx.AsyncHTTPTransport(verify=verify, proxy=proxy)
+        certificates = self._certificates if url.scheme == "https" else None
+        return httpcore.AsyncConnectionPool(
+            certificates, _proxy_for(url), keepalive_expiry=KEEP_ALIVE_SECONDS, network_backend=Sockets()
+        )
 
     @cached_property
     def _certificates(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
 
-    @cached_property
-    def _no_certificates(self) -> ssl.SSLContext:
-        return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
-
-async def _read(response: httpx.Response) -> Response:
+async def _read(response: httpcore.Response) -> Response:
     body = bytearray()
     try:
-        async for chunk in response.aiter_bytes():
-            body += chunk
-            if len(body) > limits.REPLY_BYTES:
-                raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
+        async with contextlib.aclosing(cast(AsyncGenerator[bytes], response.aiter_stream())) as chunks:
+            async for chunk in chunks:
+                body += chunk
+                if len(body) > limits.REPLY_BYTES:
+                    raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
     finally:
         await response.aclose()
-    text = body.decode(response.encoding or "utf-8", "replace").removeprefix("\ufeff")
-    return Response(response.status_code, response.headers, text)
+    headers = {name.decode().lower(): value.decode("latin-1") for name, value in response.headers}
+    if "content-encoding" in headers or "charset" in headers.get("content-type", ""):
+        text = httpx.Response(response.status, headers=response.headers, content=bytes(body)).text
+    else:
+        text = body.decode("utf-8", "replace")
+    return Response(response.status, headers, text.removeprefix("\ufeff"))
 
 
-def _proxy_for(url: httpx.URL) -> str | None:
-    if _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
+def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
     proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+    address = proxies.get(url.scheme) or proxies.get("all")
+    if not address or _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    proxy = httpx.Proxy(address if "://" in address else f"http://{address}")
+    return httpcore.Proxy(str(proxy.url), proxy.raw_auth)
 
 
 def _is_loopback(host: str) -> bool:

@@ -23,7 +23,7 @@ MIGRATIONS = (
             id TEXT PRIMARY KEY, batch TEXT NOT NULL, suite TEXT NOT NULL, touched_at REAL NOT NULL,
             state TEXT NOT NULL, header BLOB NOT NULL, selection BLOB NOT NULL, summary BLOB, tasks BLOB NOT NULL)""",
         """CREATE TABLE trials (
-            run_id TEXT, task_id TEXT, trial_index INTEGER, status TEXT NOT NULL, fingerprint TEXT NOT NULL,
+            run_id TEXT, task_id TEXT, trial_index INTEGER, fingerprint TEXT NOT NULL,
             record BLOB NOT NULL, PRIMARY KEY (run_id, task_id, trial_index))""",
         # The finished calls of trials that have no verdict yet, so that resuming does not pay for them again.
         """CREATE TABLE calls (
@@ -95,12 +95,9 @@ class Store:
         blobs = [jsondata.encode(jsondata.dump(each)) for each in (header, summary)]
         self._db.execute("UPDATE runs SET state = ?, header = ?, summary = ? WHERE id = ?", (status, *blobs, header.id))
 
-    def save_trial(self, key: TrialKey, fingerprint: str, record: dict[str, Any], *, keep_calls: bool) -> None:
-        with self._transaction():
-            row = (*key, record["status"], fingerprint, jsondata.encode(record))
-            self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?, ?)", row)
-            if not keep_calls:
-                self._db.execute(f"DELETE FROM calls WHERE {OF_TRIAL}", key)
+    def save_trial(self, key: TrialKey, fingerprint: str, record: dict[str, Any]) -> None:
+        row = (*key, fingerprint, jsondata.encode(record))
+        self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", row)
 
     def trial(self, key: TrialKey) -> tuple[str, dict[str, Any]] | None:
         """A trial's fingerprint and record."""
@@ -117,6 +114,9 @@ class Store:
 
     def save_call(self, trial: TrialKey, key: str, reply: dict[str, Any]) -> None:
         self._db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", (*trial, key, jsondata.encode(reply)))
+
+    def forget_calls(self, trial: TrialKey) -> None:
+        self._db.execute(f"DELETE FROM calls WHERE {OF_TRIAL}", trial)
 
     def call(self, trial: TrialKey, key: str) -> dict[str, Any] | None:
         row = self._db.execute(f"SELECT reply FROM calls WHERE {OF_TRIAL} AND key = ?", (*trial, key)).fetchone()

@@ -77,6 +77,8 @@ class Blueprint:
     ) -> "Blueprint":
         if name not in types:
             raise SuiteError.at(place, f"unknown {kind} {name!r}. {suggest(name, types)}")
+        if not callable(types[name]):
+            raise SuiteError.at(place, f"the {kind} {name!r} is registered as an object. Register its class.")
         return cls(name, types[name], config, place, f"{kind} {name!r}")
 
     @cached_property

@@ -56,7 +56,7 @@ def digest(*values: Any) -> str:
 
 def plain(value: Any, depth: int = 0) -> Any:
     """A JSON-ready copy of whatever a user's code returned."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, (str, int)):
         return value
     if depth > limits.NESTING:
         raise EvalError(f"the reply is nested more than {limits.NESTING} levels deep")

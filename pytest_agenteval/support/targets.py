@@ -66,6 +66,10 @@ class Function:
         return source_digests(self.module, self.function)
 
 
+def is_ours(function: object) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("pytest_agenteval.")
+
+
 def source_digests(*objects: Any) -> list[str]:
     """Digests of the files that define some modules, classes or functions."""
     modules = (each if inspect.ismodule(each) else inspect.getmodule(each) for each in objects)

@@ -1,0 +1,93 @@
+"""Single steps: loading, comparing, and opening a report."""
+
+import json
+import random
+import shutil
+import time
+from functools import partial
+
+from benchmarks.tools import OURS, Cost, in_turns, project, server, sums, timed
+from pytest_agenteval.analysis.comparison import compare, tallies
+from pytest_agenteval.model.results import TaskResult
+from pytest_agenteval.model.trial import TrialFigures
+from pytest_agenteval.plugin.overhead import gc_paused
+from pytest_agenteval.suite.load import read_suite, read_tasks
+from pytest_agenteval.suite.problems import Problems
+
+FORMATS = {
+    "yaml": sums,
+    "csv": lambda count: ["id,prompt,expected\n", *(f"sum-{n},What is {n} + 7?,{n + 7}\n" for n in range(count))],
+    "tsv": lambda count: ["prompt\texpected\n", *(f"What is {n} + 7?\t{n + 7}\n" for n in range(count))],
+    "jsonl": lambda count: (
+        json.dumps({"id": n, "prompt": f"What is {n} + 7?", "expected": n + 7}) + "\n" for n in range(count)
+    ),
+}
+
+
+def loading():
+    """Reading and validating 50,000 tasks against 5,000, as collection does it."""
+
+    def load(folder, kind, count):
+        (folder / f"tasks.{kind}").write_text("".join(FORMATS[kind](count)))
+        began = time.perf_counter()
+        with gc_paused():
+            read_tasks(suite := read_suite(folder / "eval.yaml", problems := Problems()), problems)
+            seconds = time.perf_counter() - began
+        problems.raise_any()
+        assert len(suite.entries) == count
+        return Cost(seconds, 0)
+
+    for kind in FORMATS:
+        with project("", 0, task_files=[f"tasks.{kind}"]) as folder:
+            few, many = in_turns([partial(load, folder, kind, count) for count in (5000, 50_000)], 7)
+        yield f"{kind}: {few.seconds:.2f} s and {many.seconds:.2f} s, ratio {many.seconds / few.seconds:.1f}"
+
+
+def comparing():
+    """Two loaded runs of 50,000 tasks with 4 trials each."""
+    generator = random.Random(1)
+
+    def run():
+        statuses = (generator.choices(["passed", "failed"], [4, 1], k=4) for _ in range(50_000))
+        return [
+            TaskResult(
+                {"id": f"t{n}", "input": {"prompt": f"What is {n} + 7?"}, "expected": {"text": str(n + 7)}},
+                [TrialFigures(index=index, status=status) for index, status in enumerate(each)],
+            )
+            for n, each in enumerate(statuses)
+        ]
+
+    def once(before, after):
+        began = time.perf_counter()
+        assert compare(tallies(before), tallies(after)).paired == 50_000
+        return Cost(time.perf_counter() - began, 0)
+
+    yield f"{in_turns([partial(once, run(), run())], 5)[0].seconds:.2f} s"
+
+
+def report():
+    """An HTML report of 10,000 trials, from opening it to having searched it and opened a trial."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        yield "skipped: chromium is not installed"
+        return
+    for tasks, trials in ((10_000, 1), (2000, 5)):
+        sections = {
+            "defaults": {"trials_per_task": trials, "graders": [{"type": "contains"}]},
+            "output": {"format": "html"},
+        }
+        with (
+            server(padding=500) as api,
+            project(api.url, tasks, 50, **sections) as folder,
+            sync_playwright() as playwright,
+        ):
+            timed(OURS, folder)
+            [path] = folder.glob("results/*.html")
+            page = playwright.chromium.launch(executable_path=chromium).new_page()
+            began = time.perf_counter()
+            page.goto(path.as_uri())
+            page.fill("#search", "sum-1999")
+            page.click(".task > summary")
+            page.wait_for_selector(".trial .step")
+            yield f"{tasks:,} tasks x {trials}: {time.perf_counter() - began:.2f} s, {path.stat().st_size / 1e6:.0f} MB"

@@ -1,0 +1,46 @@
+"""How often the baseline gate and the interval are right, on simulated suites."""
+
+import random
+
+from pytest_agenteval.analysis.comparison import Tally, compare
+from pytest_agenteval.analysis.metrics import interval
+
+RUNS = 4000
+SIZES = ((20, 1), (20, 5), (50, 1), (50, 4), (50, 5), (200, 4))
+# Each task has its own chance of passing, from a beta distribution with a mean of 0.8.
+KINDS = {"steady": (0.4, 0.1), "noisy": (4.0, 1.0)}
+
+
+def simulation():
+    """A drop lowers every task's chance in proportion, by 10 points overall. A break takes the best task to 0."""
+    yield "| Tasks are | Tasks x trials | False alarms | Fail on any drop | 10-point drop caught | One broken task caught | Interval covers |"
+    for kind, shape in KINDS.items():
+        for tasks, trials in SIZES:
+            generator = random.Random(f"{kind} {tasks} {trials}")
+            rates = (
+                sum(column) / RUNS
+                for column in zip(*(_one(generator, shape, tasks, trials) for _ in range(RUNS)), strict=True)
+            )
+            yield f"| {kind} | {tasks} x {trials} | " + " | ".join(f"{rate:.1%}" for rate in rates) + " |"
+
+
+def _one(generator, shape, tasks, trials):
+    def run(chances):
+        return {
+            n: Tally(sum(generator.random() < chance for _ in range(trials)), trials, "")
+            for n, chance in enumerate(chances)
+        }
+
+    chances = sorted(generator.betavariate(*shape) for _ in range(tasks))
+    baseline = run(chances)
+    same = compare(baseline, run(chances))
+    lowered = compare(baseline, run([chance * (1 - 0.1 * tasks / sum(chances)) for chance in chances]))
+    broken = compare(baseline, run([*chances[:-1], 0]))
+    low, high = interval([(tally.passes, tally.trials) for tally in baseline.values()])
+    return (
+        same.verdict == "regressed",
+        same.delta < 0,
+        lowered.verdict == "regressed",
+        broken.verdict == "regressed",
+        low <= 0.8 <= high,
+    )

@@ -1,0 +1,73 @@
+"""Whole processes, with the run store on."""
+
+import sys
+from functools import partial
+
+from benchmarks.tools import HERE, OURS, PYTEST, in_turns, project, server, summary, timed
+
+
+def concurrency():
+    """1,000 tasks at 200 ms, 50 in flight. The ideal is 4 s."""
+    with server(latency=0.2) as api, project(api.url, 1000, 50) as folder:
+        for workers in ("0", "2"):
+            [cost] = in_turns([partial(timed, [*OURS, "-n", workers], folder)], 3)
+            counts = api.counts()
+            yield f"-n {workers}: {cost.seconds:.2f} s, {cost.seconds / 4:.2f} x ideal, {counts['requests'] // 3} calls a run, {counts['peak']} in flight"
+
+
+def peers():
+    """Beside pydantic-evals and a bare asyncio loop."""
+    for name, tasks, latency, slots, rounds in (("W1", 1, 0, 1, 9), ("W2", 1000, 0.2, 50, 3), ("W3", 5000, 0, 50, 5)):
+        with server(latency=latency) as api, project(api.url, tasks, slots) as folder:
+            others = [
+                [sys.executable, HERE / "peers.py", tool, api.url, str(tasks), str(slots)]
+                for tool in ("pydantic_evals", "bare_asyncio")
+            ]
+            ours, pydantic, bare = in_turns([partial(timed, command, folder) for command in (OURS, *others)], rounds)
+            yield f"{name}: ours {ours}; pydantic-evals {pydantic}; bare {bare}; ratio {ours.seconds / pydantic.seconds:.2f}"
+
+
+def cache():
+    """W4: 1,000 tasks from a warm cache."""
+    with server(latency=0.2) as api, project(api.url, 1000, 50, cache={"enabled": True}) as folder:
+        timed(OURS, folder)
+        api.counts()
+        [cost] = in_turns([partial(timed, OURS, folder)], 5)
+        yield f"{cost}, {api.counts()['requests']} calls"
+
+
+def wide():
+    """5,000 tasks at 1 s, 500 in flight. The ideal is 10 s."""
+    with server(latency=1) as api, project(api.url, 5000, 500) as folder:
+        [cost] = in_turns([partial(timed, OURS, folder)], 3)
+        yield f"{cost}, {cost.seconds / 10:.2f} x ideal, {api.counts()['peak']} in flight"
+
+
+def scale():
+    """50,000 tasks against 5,000, and long replies against short ones."""
+    with server() as api, project(api.url, 5000, 50) as small, project(api.url, 50_000, 50) as large:
+        few, many = in_turns([partial(timed, OURS, folder) for folder in (small, large)], 3)
+        yield f"5,000: {few}; 50,000: {many}; ratio {many.seconds / few.seconds:.1f}"
+    sections = {"defaults": {"graders": [{"type": "contains"}]}, "output": {"format": "json"}}
+    with server(padding=100_000) as api, project(api.url, 5000, 50, **sections) as folder:
+        yield f"5,000 replies of 100 kB, with a JSON report: {timed(OURS, folder)}"
+
+
+def idle():
+    """pytest in a project with 200 tests and no suite."""
+    with project("", 0) as folder:
+        for name in ("eval.yaml", "tasks.yaml"):
+            (folder / name).unlink()
+        for n in range(20):
+            (folder / f"test_{n}.py").write_text("".join(f"def test_{m}(): pass\n" for m in range(10)))
+        with_us, without = in_turns([partial(timed, command, folder) for command in (OURS, PYTEST)], 61)
+        yield f"{with_us.seconds:.3f} s with us, {without.seconds:.3f} s without: {with_us.seconds / without.seconds - 1:+.1%}"
+
+
+def throttling():
+    """600 tasks at concurrency 100 and 3 retries, against a server that allows 60 requests a second."""
+    for latency, workers in ((0, "0"), (0.2, "0"), (0.2, "2")):
+        with server(max_rps=60, latency=latency) as api, project(api.url, 600, 100, {"max_retries": 3}) as folder:
+            cost = timed([*OURS, "-n", workers], folder)
+            passed = summary(folder)["passed_trials"]
+            yield f"latency {latency} s, -n {workers}: {cost.seconds:.1f} s, {passed} passed, {api.counts()['refused']} refused"
