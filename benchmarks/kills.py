@@ -36,4 +36,5 @@ def kills():
                     repeats.append(before + api.counts()["requests"] - TASKS * TRIALS)
                     equal += [summary(folder)[key] for key in TOTALS] == unbroken
                     midway += 0 < before < TASKS * TRIALS
-        yield f"-n {workers}: {KILLS} kills ({midway} among the calls), at most {max(repeats)} calls repeated, totals equal in {equal}"
+        outcome = f"at most {max(repeats)} calls repeated, totals equal in {equal}"
+        yield f"-n {workers}: {KILLS} kills ({midway} among the calls), {outcome}"

@@ -12,7 +12,8 @@ def concurrency():
         for workers in ("0", "2"):
             [cost] = in_turns([partial(timed, [*OURS, "-n", workers], folder)], 3)
             counts = api.counts()
-            yield f"-n {workers}: {cost.seconds:.2f} s, {cost.seconds / 4:.2f} x ideal, {counts['requests'] // 3} calls a run, {counts['peak']} in flight"
+            load = f"{counts['requests'] / 3:g} calls a run, {counts['peak']} in flight"
+            yield f"-n {workers}: {cost.seconds:.2f} s, {cost.seconds / 4:.2f} x ideal, {load}"
 
 
 def peers():
@@ -24,7 +25,8 @@ def peers():
                 for tool in ("pydantic_evals", "bare_asyncio")
             ]
             ours, pydantic, bare = in_turns([partial(timed, command, folder) for command in (OURS, *others)], rounds)
-            yield f"{name}: ours {ours}; pydantic-evals {pydantic}; bare {bare}; ratio {ours.seconds / pydantic.seconds:.2f}"
+            ratio = ours.seconds / pydantic.seconds
+            yield f"{name}: ours {ours}; pydantic-evals {pydantic}; bare {bare}; ratio {ratio:.2f}"
 
 
 def cache():
@@ -61,7 +63,8 @@ def idle():
         for n in range(20):
             (folder / f"test_{n}.py").write_text("".join(f"def test_{m}(): pass\n" for m in range(10)))
         with_us, without = in_turns([partial(timed, command, folder) for command in (OURS, PYTEST)], 61)
-        yield f"{with_us.seconds:.3f} s with us, {without.seconds:.3f} s without: {with_us.seconds / without.seconds - 1:+.1%}"
+        extra = with_us.seconds / without.seconds - 1
+        yield f"{with_us.seconds:.3f} s with us, {without.seconds:.3f} s without: {extra:+.1%}"
 
 
 def throttling():
@@ -69,5 +72,5 @@ def throttling():
     for latency, workers in ((0, "0"), (0.2, "0"), (0.2, "2")):
         with server(max_rps=60, latency=latency) as api, project(api.url, 600, 100, {"max_retries": 3}) as folder:
             cost = timed([*OURS, "-n", workers], folder)
-            passed = summary(folder)["passed_trials"]
-            yield f"latency {latency} s, -n {workers}: {cost.seconds:.1f} s, {passed} passed, {api.counts()['refused']} refused"
+            outcome = f"{summary(folder)['passed_trials']} passed, {api.counts()['refused']} refused"
+            yield f"latency {latency} s, -n {workers}: {cost.seconds:.1f} s, {outcome}"

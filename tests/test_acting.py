@@ -403,9 +403,8 @@ def shell(script):
 def test_a_workspace_is_a_copy_with_the_overlay_added_only_for_grading(project):
     source = project.write("repo/test_visible.py", "raise RuntimeError('never collected')")
     hidden = project.write("hidden/test_hidden.py", "hidden")
-    agent = shell(
-        f'ls > listing; echo "$PYTEST_CURRENT_TEST" > outer; echo changed > test_visible.py; ln -s {source} test_hidden.py'
-    )
+    looks = 'ls > listing; echo "$PYTEST_CURRENT_TEST" > outer'
+    agent = shell(f"{looks}; echo changed > test_visible.py; ln -s {source} test_hidden.py")
     graders = [
         grader("file", path="listing", equals="listing\nnotes\ntest_visible.py\n"),
         grader("file", path="outer", equals="\n"),

@@ -259,7 +259,8 @@ def test_a_command_gets_the_prompt_as_it_is(project, by_argument):
 
 
 def test_a_command_may_speak_json(project):
-    script = "import json, sys; print(json.dumps({'text': json.load(sys.stdin)['prompt'], 'usage': {'input_tokens': 2, 'output_tokens': 1}}))"
+    script = "import json, sys; usage = {'input_tokens': 2, 'output_tokens': 1}\n"
+    script += "print(json.dumps({'text': json.load(sys.stdin)['prompt'], 'usage': usage}))"
     project.suite([task("a")], agent=command(script, input="json", output="json"))
 
     assert project.run().ret == 0

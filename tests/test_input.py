@@ -51,7 +51,8 @@ def test_data_is_typed_as_json_would_type_it(load):
 
 
 def test_anchors_merges_and_several_documents(load):
-    text = "- &base\n  id: 一\n  tags: 数学\n  input: {prompt: p}\n- <<: *base\n  id: b\n---\nid: c\ninput: {prompt: q}\n---\n"
+    text = "- &base\n  id: 一\n  tags: 数学\n  input: {prompt: p}\n- <<: *base\n  id: b\n"
+    text += "---\nid: c\ninput: {prompt: q}\n---\n"
 
     read = load("t.yaml", ("\ufeff" + text).replace("\n", "\r\n"))
 

@@ -28,7 +28,7 @@ def run(project):
         ("asyncio", "@pytest.mark.asyncio\nasync def test_it(): await asyncio.sleep(0)"),
         (
             "anyio",
-            "@pytest.mark.anyio\n@pytest.mark.parametrize('anyio_backend', ['asyncio'])\nasync def test_it(anyio_backend): pass",
+            "@pytest.fixture\ndef anyio_backend(): return 'asyncio'\n@pytest.mark.anyio\nasync def test_it(): pass",
         ),
         ("randomly", "def test_it(): pass"),
     ],

@@ -103,7 +103,7 @@ def test_a_hostile_reply_stays_text_everywhere(project, monkeypatch, workers):
     project.server.respond = lambda request: error(400, HOSTILE) if request.prompt == "error" else HOSTILE
     project.write(
         "checks.py",
-        "from pytest_agenteval import Grade\ndef quote(output):\n print(output.text)\n return Grade(0, False, output.text)",
+        "import pytest_agenteval as a\ndef quote(o):\n print(o.text)\n return a.Grade(0, False, o.text)",
     )
     graders = [grader("python", target="checks:quote"), grader("exact_match")]
     project.suite([task("a"), task("b", "error")], graders=graders, output={"format": "all"})
@@ -191,7 +191,7 @@ def test_secrets_reach_no_output_or_file(project, monkeypatch, workers, status):
     monkeypatch.setenv("MY_KEY", KEY)
     project.write(
         "checks.py",
-        "import logging\ndef leak(output):\n print(output.text)\n logging.error(output.text)\n raise ValueError(output.text)",
+        "import logging\ndef leak(o):\n print(o.text)\n logging.error(o.text)\n raise ValueError(o.text)",
     )
     agent = project.http(
         url=f"{project.server.url}/agent?access_token={TOKEN}",

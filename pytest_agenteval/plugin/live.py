@@ -23,13 +23,15 @@ class LiveLine:
     @classmethod
     def start(cls, config: pytest.Config, coordinator: Coordinator) -> Self | None:
         """None where others write to the terminal at any time, or where it is really a log."""
-        capture = config.pluginmanager.get_plugin("capturemanager")
-        shared = config.getoption("capture", "no") in ("no", "tee-sys") or config.getini("log_cli")
-        shared = shared or any(
-            config.getoption(name, None) for name in ("usepdb", "trace", "log_cli_level", "setupshow")
-        )
-        is_log = os.environ.get("CI") or os.environ.get("TERM", "dumb") == "dumb"
-        if shared or is_log or capture is None or not config.pluginmanager.has_plugin("terminalreporter"):
+        plugins = config.pluginmanager
+        capture = plugins.get_plugin("capturemanager")
+        if capture is None or not plugins.has_plugin("terminalreporter"):
+            return None
+        if os.environ.get("CI") or os.environ.get("TERM", "dumb") == "dumb":
+            return None
+        prints_too = any(config.getoption(name, None) for name in ("usepdb", "trace", "log_cli_level", "setupshow"))
+        logs_too = plugins.has_plugin("logging") and config.getini("log_cli")
+        if prints_too or logs_too or config.getoption("capture") in ("no", "tee-sys"):
             return None
         # While a test runs, descriptor 1 is pytest's capture file.
         with capture.global_and_fixture_disabled():

@@ -38,7 +38,7 @@ class Entry:
         )
 
 
-@dataclass
+@dataclass(repr=False)  # its settings hold keys
 class Suite:
     path: Path
     base_dir: Path
