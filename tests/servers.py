@@ -29,6 +29,7 @@ class Raw:
     status: int = 200
     body: object = ""
     headers: dict = field(default_factory=dict)
+    hang_up: bool = False
 
 
 def error(status, message="no", headers=None, **details):
@@ -122,9 +123,10 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.socket = tls.wrap_socket(self.socket, server_side=True) if tls else self.socket
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.respond = add_or_echo
         self.requests = []
         self.in_flight = self.peak = 0
@@ -177,7 +179,8 @@ class Handler(BaseHTTPRequestHandler):
                 server.in_flight -= 1
         if not isinstance(reply, Raw):
             reply = Raw(200, shaped(request, reply) if isinstance(reply, str) else reply)
-        body = _text(reply.body).encode()
+        body = reply.body if isinstance(reply.body, bytes) else _text(reply.body).encode()
+        self.close_connection = reply.hang_up
         self.send_response(reply.status)
         for name, value in {"content-type": "application/json", "content-length": len(body), **reply.headers}.items():
             self.send_header(name, str(value))

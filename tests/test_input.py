@@ -102,7 +102,11 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] *
         ("t.yaml", "- {id: a, input: {prompt: p}, trials_per_task: 1000000}", "less than or equal to 10000"),
         ("t.yaml", "- id: a\n  input: {prompt: café}".encode("cp1252"), "t.yaml:2: the file is not UTF-8"),
         ("t.yaml", "id: a".encode("utf-16-le"), "not UTF-8"),
-        ("t.yaml", "", "the suite has no tasks"),
+        ("t.yaml", "", "t.yaml:1: the file has no tasks"),
+        ("t.yaml", "- id:\u00a0a\n  input: {prompt: p}", "t.yaml:1: this line has a no-break"),
+        ("t.yaml", "- id：a\n  input: {prompt: p}", "t.yaml:1: this key ends in a full-width colon"),
+        ("t.csv", "id,prompt\n", "t.csv:1: the file has no tasks"),
+        ("t.jsonl", '[\n{"prompt": "q"}\n]', "this is a JSON list"),
         pytest.param("t.yaml", "[" * 100_000, "than 64 levels", id="deep"),
         pytest.param("t.yaml", BOMB, "with its aliases expanded", id="bomb"),
         ("t.yaml", "- &a [*a]", "no finished anchor"),
@@ -196,6 +200,11 @@ def test_a_spreadsheet_reads_the_same_however_it_was_saved(load, name, content, 
 
     assert [[each.id, each.input.prompt, each.expected.text, ", ".join(each.tags)] for each in read] == ROWS
     assert load.lines[1] - load.lines[0] == 4
+
+
+def test_spaces_belong_to_a_cell_unless_the_header_has_them_too(load):
+    assert load("t.csv", 'prompt, expected\nq, "a, b"')[0].expected.text == "a, b"
+    assert load("t.csv", "prompt,expected\nq, a")[0].expected.text == " a"
 
 
 def test_a_template_maps_any_columns(load):

@@ -57,7 +57,11 @@ def baseline_checks(comparison: Comparison, max_broken_tasks: int | None) -> Ite
         )
         yield Check(name="baseline", passed=False, message=message)
         return
-    yield Check(name="baseline", passed=comparison.verdict != "regressed", message=explain(comparison))
+    yield Check(
+        name="baseline",
+        passed=comparison.verdict != "regressed",
+        message=f"against the baseline: {explain(comparison)}",
+    )
     if max_broken_tasks is not None:
         broken = comparison.broken
         names = f" ({some(broken)})" if broken else ""

@@ -61,7 +61,7 @@ def _earlier(archive: Archive, reference: str) -> tuple[RunResult | None, dict[s
 
 
 def _label(run: RunResult) -> str:
-    return one_line(f"{run.title}, run {run.header.id[:8]}, {run.header.started_at[:16].replace('T', ' ')}")
+    return one_line(f"{run.title}, run {run.header.id[:8]}, {wording.when(run.header)}")
 
 
 def _score_rows(first: RunResult, second: RunResult, listed: Collection[str]) -> wording.Rows:

@@ -2,7 +2,6 @@
 
 import sqlite3
 from collections import Counter
-from datetime import datetime
 
 import click
 
@@ -11,6 +10,7 @@ from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.reports.files import SUFFIXES, render
 from pytest_agenteval.reports.safe import one_line
 from pytest_agenteval.reports.terminal import Line
+from pytest_agenteval.reports.wording import when
 from pytest_agenteval.storage.baseline import baseline_text
 from pytest_agenteval.storage.cache import expired_entries
 from pytest_agenteval.support import jsondata
@@ -39,7 +39,7 @@ def list_command(config: str | None, db: str | None, as_json: bool) -> None:
         trials = f"{done}/{done + summary.missing_trials}" if summary.missing_trials else str(done)
         rate = percent(summary.overall_pass_rate) if run.status == "complete" else "-"
         took = duration(header.duration_ms) if run.summary else "-"
-        date = datetime.fromisoformat(header.started_at).astimezone().strftime("%Y-%m-%d %H:%M")
+        date = when(header)
         agent = header.agent_name or header.agent_type
         rows.append(
             [header.id[:8], header.suite_name, agent, run.status, str(summary.total_tasks), trials, rate, took, date]

@@ -8,7 +8,6 @@ from typing import Any
 
 import jinja2
 
-from pytest_agenteval.analysis.comparison import explain
 from pytest_agenteval.analysis.summary import agent_usage, latencies
 from pytest_agenteval.model.results import RunResult, TaskResult
 from pytest_agenteval.model.trial import Trial
@@ -41,7 +40,6 @@ def html(run: RunResult, peers: Sequence[RunResult] = ()) -> Iterator[bytes]:
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=style,
-        explanation=comparison and explain(comparison),
         changes=changes,
         agents=wording.agent_rows(peers) if others else [],
         pairings=list(wording.against_first(peers)) if others and run.header.agent_name else [],

@@ -1,9 +1,10 @@
 """The phrases and tables that every report shares, so that they all say the same."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from pytest_agenteval.analysis.comparison import compare, explain, tallies
-from pytest_agenteval.model.results import Comparison, RunResult, Summary, TaskResult
+from pytest_agenteval.model.results import Comparison, RunHeader, RunResult, Summary, TaskResult
 from pytest_agenteval.model.trial import GradeRecord, Trial
 from pytest_agenteval.model.usage import Usage
 from pytest_agenteval.support.text import dollars, duration, percent, plural
@@ -87,6 +88,10 @@ def grade_status(grade: GradeRecord) -> str:
     return "error" if grade.error else "passed" if grade.passed else "failed"
 
 
+def when(header: RunHeader) -> str:
+    return datetime.fromisoformat(header.started_at).astimezone().strftime("%Y-%m-%d %H:%M %Z")
+
+
 def name_of(run: RunResult) -> str:
     return run.header.agent_name or f"run {run.header.id[:8]}"
 
@@ -112,6 +117,11 @@ def tag_rows(summary: Summary) -> Rows:
 
 def change_rows(comparison: Comparison) -> Rows:
     c, broken = comparison, set(comparison.broken)
+
+    def size(name: str) -> float:
+        passes_before, trials_before, passes, trials = c.counts[name]
+        return abs(passes / trials - passes_before / trials_before)
+
     kinds = [
         ("broken", c.broken),
         ("worse", [name for name in c.regressed if name not in broken]),
@@ -120,7 +130,7 @@ def change_rows(comparison: Comparison) -> Rows:
     rows = [
         [name, kind, "{}/{}".format(*c.counts[name][:2]), "{}/{}".format(*c.counts[name][2:])]
         for kind, names in kinds
-        for name in names
+        for name in sorted(names, key=size, reverse=True)
     ]
     unpaired = (("changed", c.changed), ("added", c.added), ("removed", c.removed))
     rows += [[name, f"{kind} (left out)", "", ""] for kind, names in unpaired for name in names]

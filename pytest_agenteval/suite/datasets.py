@@ -116,8 +116,8 @@ def _fill(template: Any, row: Row) -> Any:
     return placeholders.fill_text(template, lambda name: "" if (v := cell(name)) is None else v, COLUMN)
 
 
-def _records(path: Path, text: str, delimiter: str, *, strict: bool) -> Iterator[tuple[list[str], Place]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=strict)
+def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[list[str], Place]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, **dialect)
     line = 1
     try:
         for cells in reader:
@@ -134,7 +134,7 @@ def _find_header(path: Path, text: str, needed: list[str]) -> tuple[str, int]:
     wanted = {_column(name) for name in needed}
     best: tuple[tuple[int, ...], str, list[str], Place] | None = None
     for delimiter in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t|":
-        for cells, place in itertools.islice(_records(path, text[:100_000], delimiter, strict=False), HEADER_WITHIN):
+        for cells, place in itertools.islice(_records(path, text[:100_000], delimiter), HEADER_WITHIN):
             names = [_column(cell) for cell in cells]
             found = len(wanted.intersection(names))
             known = len(set(STANDARD).intersection(names))
@@ -156,7 +156,10 @@ def _find_header(path: Path, text: str, needed: list[str]) -> tuple[str, int]:
 def _table(path: Path, text: str, needed: list[str], problems: Problems) -> Iterator[tuple[Row, Place]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
     delimiter, header_line = _find_header(path, text, needed)
-    records = _records(path, text, delimiter, strict=True)
+    as_typed = next(cells for cells, place in _records(path, text, delimiter) if place.line >= header_line)
+    # In a table typed as "a, b, c", the spaces are no part of the cells.
+    spaced = len(as_typed) > 1 and all(cell.startswith(" ") for cell in as_typed[1:])
+    records = _records(path, text, delimiter, strict=True, skipinitialspace=spaced)
     header = next(cells for cells, place in records if place.line >= header_line)
     names = [_column(cell) for cell in header]
     width = max(index for index, name in enumerate(names) if name) + 1 if any(names) else 0
@@ -178,6 +181,10 @@ def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row
     decode = json.JSONDecoder(
         parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=_no_repeats
     ).decode
+    if text.lstrip().startswith("["):
+        raise SuiteError.at(
+            Place(path, 1), "this is a JSON list. Remove the brackets, and put each object on one line."
+        )
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not line.strip():
             continue

@@ -108,7 +108,10 @@ def read_tasks(suite: Suite, problems: Problems, trials: int | None = None) -> N
             return
     if problems:
         return
-    if not suite.entries:
+    # An export that came out empty must not just make the suite smaller.
+    for file in sorted(suite.files.keys() - {entry.place.file for entry in suite.entries.values()}):
+        problems.add(Place(file, 1), "the file has no tasks. Add some, or take it out of `task_files`.")
+    if not suite.entries and not problems:
         problems.add(suite.raw.place, "the suite has no tasks. Add `tasks`, or name their files in `task_files`.")
     tags = {tag for entry in suite.entries.values() for tag in entry.task.tags}
     for tag in suite.settings.gate.tags.keys() - tags:

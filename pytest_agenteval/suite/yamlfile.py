@@ -24,6 +24,12 @@ NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 VARIABLE = re.compile(r"\$\{(\w+(?::-[^{}\n\"']*)?)\}")
 OPEN, CLOSE = "\ufdd0", "\ufdd1"
 
+SLIPS = {
+    r"[ -]*\t": "this line is indented with a tab. Indent YAML with spaces.",
+    "[ -]*([\\w-]+:)?[\u00a0\u3000]": "this line has a no-break or full-width space. Use a plain one.",
+    r"[ -]*[a-z_]+：": "this key ends in a full-width colon. Use ': '.",
+    "```": "this line is a Markdown code fence. Remove it.",
+}
 HINTS = {
     "mapping values are not allowed": "Put text that holds ': ' in quotes, and check the indentation.",
     "unknown escape character": "Put text that holds a backslash in single quotes.",
@@ -172,8 +178,11 @@ def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> SuiteEr
     lines = text.splitlines() or [""]
     number = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
     problem = error.problem or "unexpected text"
-    if re.match(r"[ -]*\t", lines[number]):
-        return SuiteError.at(Place(path, number + 1), "this line is indented with a tab. Indent YAML with spaces.")
+    # The parser often stumbles only on the line after the slip.
+    for suspect in range(number, max(number - 2, -1), -1):
+        for slip, message in SLIPS.items():
+            if re.match(slip, lines[suspect]):
+                return SuiteError.at(Place(path, suspect + 1), message)
     hint = next((hint for sign, hint in HINTS.items() if sign in problem), "Check the indentation and the quotes.")
     if error.context_mark and error.context_mark.line != number:
         problem += f" ({error.context} from line {error.context_mark.line + 1})"
