@@ -6,9 +6,9 @@ from pytest_agenteval.analysis.comparison import Tally, compare
 from pytest_agenteval.analysis.metrics import interval
 
 RUNS = 4000
-SIZES = ((20, 1), (20, 5), (50, 1), (50, 4), (50, 5), (200, 4))
+SIZES = ((20, 1), (20, 5), (50, 4), (50, 5), (200, 4))
 # Each task has its own chance of passing, from a beta distribution with a mean of 0.8.
-KINDS = {"steady": (0.4, 0.1), "noisy": (4.0, 1.0)}
+KINDS = {"steady": (0.4, 0.1), "mixed": (1.6, 0.4), "noisy": (4.0, 1.0)}
 
 
 def simulation():

@@ -442,3 +442,15 @@ def test_a_workspace_is_removed_and_a_path_that_leaves_it_is_refused(project):
     project.write("repo/a", "").with_name("link").symlink_to(project.path / "pytest.ini")
     project.suite([task("a", workspace={"copy": "repo"})])
     assert "link that leaves the workspace" in project.run().text
+
+
+@pytest.mark.parametrize("on_a_turn", [False, True])
+def test_expected_calls_that_no_grader_reads_are_an_error(project, on_a_turn):
+    expected = {"text": "yes", "tool_calls": [{"name": "refund"}]}
+    asked = {"turns": [{"prompt": "yes", "expected": expected}]} if on_a_turn else task("a") | {"expected": expected}
+    project.suite([{"id": "a", **asked}])
+
+    result = project.run()
+
+    assert (project.totals(), project.calls()) == ((0, 0, 1), 0)
+    assert "expects tool calls, but has no tool_calls grader" in result.text

@@ -429,3 +429,20 @@ def test_a_separately_installed_plugin_adds_types(project, monkeypatch, tmp_path
     output = project.start().communicate()[0]
 
     assert project.totals() == (1, 0, 0), output
+
+
+def test_a_body_whose_placeholder_lacks_its_dot_is_refused(project):
+    project.suite([task("a")], agent=project.http(body={"q": "{{prompt}}"}))
+
+    assert "{{prompt}} would be sent as it is. The task's prompt is {{.Prompt}}" in project.run().text
+    assert project.calls() == 0
+
+
+def test_a_wrong_path_is_named_without_its_query(project):
+    project.server.respond = lambda request: Raw(404)
+    project.suite([task("a")], agent=project.http(url=f"{project.server.url}/nowhere?v=1"))
+
+    result = project.run()
+
+    assert project.trials()[0]["error"] == f"HTTP 404 (from {project.server.url}/nowhere)"
+    assert "RUN FAILED" in result.text

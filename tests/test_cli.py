@@ -30,6 +30,15 @@ def test_run_takes_agentevals_flags(project):
     assert project.cli("run", "--fail-under", "80").exit_code == 2
 
 
+def test_run_takes_a_suites_folder_or_a_path_that_narrows_it(project):
+    project.suite(file="evals/eval.yaml", task_files=["*s.yaml"])
+    project.write_yaml("evals/goods.yaml", tasks(2))
+    project.write_yaml("evals/bads.yaml", tasks(0, 3))
+
+    assert (project.cli("run", "evals").exit_code, project.calls()) == (0, 5)
+    assert (project.cli("run", "-c", "evals", "evals/goods.yaml").exit_code, project.calls()) == (0, 2)
+
+
 def test_run_fails_when_cut_short_and_prints_its_own_resume_command(project):
     project.server.respond = lambda request: error(401) if request.number == 2 else add_or_echo(request)
     project.suite(tasks(3))
@@ -57,6 +66,8 @@ def test_list_report_compare_and_prune(project):
     assert f"{first[:8]}  demo   openai  complete      2       2     100.0%" in project.cli("list").stdout
     assert json.loads(project.cli("report", "last", "--format", "json").stdout) == second
     assert "2 passed, 0 failed" in project.cli("report", first[:5]).stdout
+    project.cli("report", "last", "-o", "last.json")
+    assert json.loads((project.path / "last.json").read_bytes()) == second
     compared = project.cli("compare", first[:8], project.report_path(), "--html", "diff.html")
     assert "good-1  broken     1/1    0/1" in compared.stdout
     assert "Side by side" in (project.path / "diff.html").read_text("utf-8")

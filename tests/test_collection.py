@@ -159,6 +159,20 @@ def test_asking_for_an_evaluation_that_selects_no_task_exits_5(project, option):
     assert project.run("unit", option).ret == 5
 
 
+def test_a_gate_with_no_task_selected_leaves_a_failing_tests_status_alone(project):
+    project.suite(tasks(1))
+    project.write("test_unit.py", "def test_unit(): assert 0")
+
+    assert project.run("test_unit.py", "--agenteval-fail-under=0.5").ret == 1
+    assert project.run("test_unit.py", "--agenteval-config=eval.yaml").ret == 5
+
+
+def test_an_excluded_tag_that_no_task_has_is_warned_of(project):
+    project.suite(tasks(1, tags=["costly"]))
+
+    assert "has the tag 'costy'. Did you mean 'costly'?" in project.run("--agenteval-exclude-tags=costy").text
+
+
 def test_last_failed_reruns_only_failed_tasks_whatever_their_ids(project):
     project.suite([task("fine"), task("a[1]::b", "no"), task("a(1)__b")], gate={"fail_under": 0.5})
     assert project.run().ret == 0

@@ -154,11 +154,13 @@ def test_max_broken_tasks(baselined):
 
 
 def test_tasks_that_came_went_or_changed_are_listed_and_left_out(baselined):
-    suite = [*tasks(20)[1:], task("good-0", "edited", "edited"), task("new")]
+    suite = [*tasks(20)[1:], task("good-0", "edited", "edited"), task("new", "no")]
     baselined.suite(suite, gate={"baseline": "baseline.json"})
 
-    assert baselined.run("-k", "not good-19").ret == 0
+    result = baselined.run("-k", "not good-19")
 
+    assert result.ret == 0
+    assert "says nothing of 1 new or changed task that failed: new" in result.text
     comparison = baselined.summary()["comparison"]
     assert (comparison["removed"], comparison["added"], comparison["changed"]) == (["bad-0"], ["new"], ["good-0"])
     assert (comparison["delta"], comparison["improved"]) == (0, [])
@@ -184,6 +186,12 @@ def test_an_unusable_baseline_never_passes(project, text, words):
 
     assert result.ret == 1
     assert words in result.text
+
+
+def test_check_warns_of_a_missing_baseline(project):
+    project.suite(tasks(1), gate={"baseline": "b.json"})
+
+    assert "a run would fail its gate, with no usable baseline" in project.cli("check").output
 
 
 def test_a_json_report_serves_as_a_baseline_and_a_partial_run_does_not_make_one(project):

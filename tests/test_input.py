@@ -225,6 +225,11 @@ def test_a_template_maps_any_columns(load):
         load("t.jsonl", '{"answer": {"value": 1}}', task=template)
 
 
+def test_a_column_named_with_a_dot_is_refused(load):
+    with pytest.raises(SuiteError, match=r"eval.yaml:\d+: .* write {{Question}}, not {{.Question}}"):
+        load("t.csv", "question,answer\nq,a\n", task={"input": {"prompt": "{{.Question}}"}})
+
+
 def test_rows_without_ids_keep_theirs_when_rows_are_added(load):
     before = [each.id for each in load("t.csv", "prompt\na\nb\nb")]
     after = [each.id for each in load("t.csv", "prompt\nnew\na\nb\nb")]

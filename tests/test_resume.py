@@ -161,3 +161,13 @@ def test_cache_clear_is_refused_before_it_deletes_the_run(project):
 
     assert project.run("--agenteval-resume=last", "--cache-clear").ret == 4
     assert statuses(project) == ["complete"]
+
+
+@pytest.mark.parametrize(("version", "fix"), [("", "Set cache.watch"), ("${UNSET_SHA}", "Set UNSET_SHA"), ("7", None)])
+def test_resuming_warns_of_an_agent_that_could_have_changed_unseen(project, version, fix):
+    project.suite(tasks(1), agent=project.http(), cache={"version": version})
+    project.run()
+
+    text = project.run("--agenteval-resume=last").text
+
+    assert f"can change unseen. {fix}" in text if fix else "unseen" not in text

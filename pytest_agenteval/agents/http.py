@@ -19,6 +19,7 @@ from pytest_agenteval.support import jsondata, placeholders
 from pytest_agenteval.support.text import suggest
 
 NAMES = ("Prompt", "System", "Messages", "Params", "ConversationID")
+WITHOUT_DOT = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
 STRING_OR_PLACEHOLDER = re.compile(rf'"(?:[^"\\]|\\.)*"|{placeholders.PLACEHOLDER.pattern}')
 
 
@@ -37,7 +38,11 @@ class HttpAgent:
         self._headers = make_headers(self._url, self.headers)
         if self.body is not None and self.body_template is not None:
             raise EvalError("set `body` or `body_template`, not both")
-        for name in placeholders.names_in([self.body, self.body_template]):
+        used = placeholders.names_in([self.body, self.body_template])
+        # Beside one of ours, another tool's placeholder may be meant for the service.
+        for name in [] if used else placeholders.names_in([self.body, self.body_template], WITHOUT_DOT):
+            raise EvalError(f"{{{{{name}}}}} would be sent as it is. The task's prompt is {{{{.Prompt}}}}")
+        for name in used:
             if name not in NAMES and not name.startswith("Params."):
                 raise EvalError(f"unknown placeholder {{{{.{name}}}}}. {suggest(name, NAMES)}")
         if self.body_template is not None:
@@ -49,7 +54,7 @@ class HttpAgent:
     async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
         body = jsondata.encode(self._body(input, context))
         response = await context.shared(Connections).send(self.method.upper(), self._url, self._headers, body)
-        raise_for_status(response)
+        raise_for_status(response, self._url)
         try:
             reply = jsondata.parse(response.text)
         except ValueError:

@@ -26,6 +26,7 @@ def decide(
         elif baseline is not None:
             summary.comparison = compare(baseline, tallies(tasks), unselected)
             checks += baseline_checks(summary.comparison, rules.max_broken_tasks)
+            checks += _unpaired_failures(summary.comparison, tasks)
         elif rules.max_broken_tasks is not None:
             message = "max_broken_tasks is not checked: there is no baseline"
             checks.append(Check(name="max_broken_tasks", passed=None, message=message))
@@ -67,6 +68,13 @@ def baseline_checks(comparison: Comparison, max_broken_tasks: int | None) -> Ite
         names = f" ({some(broken)})" if broken else ""
         message = f"{plural(len(broken), 'task')} broke since the baseline{names}; {max_broken_tasks} allowed"
         yield Check(name="max_broken_tasks", passed=len(broken) <= max_broken_tasks, message=message)
+
+
+def _unpaired_failures(comparison: Comparison, tasks: Sequence[TaskResult]) -> Iterator[Check]:
+    unpaired = {*comparison.added, *comparison.changed}
+    if failed := [task.id for task in tasks if task.id in unpaired and not task.passed]:
+        message = f"the baseline says nothing of {plural(len(failed), 'new or changed task')} that failed"
+        yield Check(name="unpaired", passed=None, message=f"{message}: {some(failed)}")
 
 
 def _rates(summary: Summary, tasks: Sequence[TaskResult], rules: GateRules) -> Iterator[Check]:

@@ -11,7 +11,6 @@ import click
 from pytest_agenteval.analysis.gate import decide, forgives
 from pytest_agenteval.analysis.summary import summarize
 from pytest_agenteval.cli.archive import page, show
-from pytest_agenteval.engine.books import baseline_at
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.results import RunResult, Shard
 from pytest_agenteval.plugin.options import rate
@@ -19,6 +18,7 @@ from pytest_agenteval.reports import github
 from pytest_agenteval.reports.files import SUFFIXES, write_reports
 from pytest_agenteval.reports.safe import one_line
 from pytest_agenteval.reports.terminal import Line
+from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.storage.reportfile import read_json, read_report
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support import jsondata

@@ -9,6 +9,7 @@ import click
 import pytest
 
 from pytest_agenteval.cli.project import config_option, suite_file
+from pytest_agenteval.plugin.discovery import SUITE_NAMES, is_suite
 from pytest_agenteval.plugin.options import FLAGS, Flag
 from pytest_agenteval.plugin.state import Front
 
@@ -18,7 +19,7 @@ FOR_CHECK = ("tags", "exclude-tags", "agent", "trials", "concurrency", "no-cache
 
 def _flags(flags: list[Flag]) -> Callable[[F], F]:
     def decorate(command: F) -> F:
-        command = click.argument("pytest_args", nargs=-1, metavar="[-- PYTEST_ARGS...]")(command)
+        command = click.argument("pytest_args", nargs=-1, metavar="[PATH] [-- PYTEST_ARGS...]")(command)
         command = click.option("-v", "--verbose", count=True, help="Show every task. Twice: show replies in full.")(
             command
         )
@@ -51,10 +52,15 @@ def check_command(context: click.Context, /, **given: Any) -> None:
 
 
 def _arguments(context: click.Context, given: dict[str, Any]) -> list[str]:
-    suite = Path(suite_file(given["config"], required=True) or "")
+    config, rest = given["config"], list(given["pytest_args"])
+    if rest and not config and any(map(is_suite, (Path(rest[0]), *(Path(rest[0], name) for name in SUITE_NAMES)))):
+        config = rest.pop(0)
+    suite = Path(suite_file(config, required=True) or "")
+    # A path narrows the run, as it does for pytest.
+    whole = [] if rest and not rest[0].startswith("-") else [str(suite)]
     verbosity = given["verbose"] + context.find_root().params["verbose"]
     # The project's own addopts may well say -m "not agenteval".
-    arguments = [str(suite), f"--agenteval-config={suite}", "-m", "agenteval", *["-v"] * verbosity]
+    arguments = [*whole, f"--agenteval-config={suite}", "-m", "agenteval", *["-v"] * verbosity]
     for flag in FLAGS:
         values = given.get(flag.name.replace("-", "_"))
         if values is True:
@@ -66,4 +72,4 @@ def _arguments(context: click.Context, given: dict[str, Any]) -> list[str]:
             except argparse.ArgumentTypeError as error:
                 raise click.BadParameter(str(error), param_hint=f"--{flag.name}") from None
             arguments.append(f"--agenteval-{flag.name}={value}")
-    return [*arguments, *given["pytest_args"]]
+    return [*arguments, *rest]

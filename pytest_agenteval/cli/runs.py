@@ -50,11 +50,14 @@ def list_command(config: str | None, db: str | None, as_json: bool) -> None:
 @click.command("report")
 @click.argument("run")
 @archive_options
-@click.option("--format", "kind", type=click.Choice(["table", *SUFFIXES]), default="table", show_default=True)
+@click.option(
+    "--format", "kind", type=click.Choice(["table", *SUFFIXES]), help="By default, what -o ends in, or table."
+)
 @output_option
-def report_command(run: str, config: str | None, db: str | None, kind: str, output: str | None) -> None:
+def report_command(run: str, config: str | None, db: str | None, kind: str | None, output: str | None) -> None:
     """Print the report of a RUN: an id, the start of one, `last`, or a JSON report."""
     result = Archive(config, db).load(run)
+    kind = kind or next((each for each, suffix in SUFFIXES.items() if str(output).endswith(f".{suffix}")), "table")
     if kind != "table":
         save(output, render(kind, result))
         return

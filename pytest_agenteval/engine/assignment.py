@@ -19,6 +19,12 @@ class Grader(NamedTuple):
     def view_of(self, task: Task) -> Task:
         return task if self.turn is None else replace(task, expected=task.turns[self.turn - 1].expected)
 
+    @property
+    def may_check_calls(self) -> bool:
+        """Programs, functions and a judge with a `context` can look at anything."""
+        spec = self.spec
+        return self.component.runs_user_code or spec.type in ("tool_calls", "command") or "context" in spec.config
+
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Assignment:
@@ -64,10 +70,12 @@ class Assignment:
         """Why no trial could be graded, so that the agent is not worth calling."""
         if not self.graders:
             return "this task cannot be graded: it has no graders, and neither has `defaults`"
-        graded = {grader.turn for grader in self.graders}
-        for number, turn in enumerate(self.task.turns, 1):
-            if turn.expected != Expected() and number not in graded:
-                return f"this task cannot be graded: turn {number} expects something, but has no graders"
+        for turn, expected in [(None, self.task.expected), *enumerate((t.expected for t in self.task.turns), 1)]:
+            graders, subject = [each for each in self.graders if each.turn == turn], f"turn {turn}" if turn else "it"
+            if turn and expected != Expected() and not graders:
+                return f"this task cannot be graded: {subject} expects something, but has no graders"
+            if expected.tool_calls is not None and not any(each.may_check_calls for each in graders):
+                return f"this task cannot be graded: {subject} expects tool calls, but has no tool_calls grader"
         for grader in self.graders:
             if reason := grader.component.objection("cannot_grade", grader.view_of(self.task)):
                 where = f" on turn {grader.turn}" if grader.turn else ""

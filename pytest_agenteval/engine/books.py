@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.analysis.gate import Baseline
 from pytest_agenteval.engine.coordinator import Coordinator, SuiteLimits
 from pytest_agenteval.engine.hooks import run_hook
 from pytest_agenteval.engine.plan import SuitePlan, Surroundings
@@ -14,13 +13,12 @@ from pytest_agenteval.engine.run import Run
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.results import RunResult
 from pytest_agenteval.storage import history
-from pytest_agenteval.storage.baseline import read_baseline
+from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.storage.cache import ReplyCache
 from pytest_agenteval.storage.lock import RunLock
 from pytest_agenteval.storage.store import Store, StoredRun, StoreError, unusable
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import absolute, relative
-from pytest_agenteval.support.placeholders import fill_named
 from pytest_agenteval.support.redact import Redactor
 
 STORE_NAME = "runs.db"
@@ -137,11 +135,3 @@ class Books:
         else:
             folder = self.around.state_dir / CACHE_NAME
         return ReplyCache(folder, suite.name, suite.cache.ttl, run.warn)
-
-
-def baseline_at(path: Path, agent_name: str) -> Baseline:
-    path = Path(fill_named(str(path), {"Agent": agent_name}))
-    try:
-        return read_baseline(path)
-    except EvalError as error:
-        return f"no usable baseline: {error}. Make one from a good run: agent-eval baseline last > {relative(path)}"

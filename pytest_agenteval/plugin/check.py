@@ -13,6 +13,7 @@ from typing import Any
 import pytest
 
 from pytest_agenteval.analysis.agreement import agreement
+from pytest_agenteval.analysis.gate import Baseline
 from pytest_agenteval.engine.assignment import Assignment, Grader
 from pytest_agenteval.engine.component import Component
 from pytest_agenteval.engine.job import Job
@@ -25,7 +26,10 @@ from pytest_agenteval.plugin.publishing import write
 from pytest_agenteval.reports.safe import one_line, printable
 from pytest_agenteval.reports.terminal import Line, Page
 from pytest_agenteval.reports.wording import why
+from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.suite.catalog import Blueprint
+from pytest_agenteval.suite.load import Suite
+from pytest_agenteval.support.files import absolute
 from pytest_agenteval.support.text import clip, percent, plural
 
 
@@ -57,19 +61,22 @@ class Checker:
         self._counts: Counter[str] = Counter()
         self._verdicts: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
         self._firsts: dict[tuple[Place, str], str] = {}
+        self._baselines: dict[str, Baseline] = {}
 
     def stand_in(self, place: Place, base_dir: Path) -> Component:
         return Component(Blueprint("known replies", KnownReplies, {}, place, "agent"), "execute", base_dir)
 
-    def adapt(self, real: Assignment, base_dir: Path) -> Assignment:
+    def adapt(self, real: Assignment, suite: Suite) -> Assignment:
         self._count_calls(real)
+        if (path := suite.settings.gate.baseline) and real.run not in self._baselines:
+            self._baselines[real.run] = baseline_at(absolute(suite.base_dir, path), real.agent_spec.name)
         # With several agents, the examples are graded once.
         is_first = self._firsts.setdefault((real.entry.place, real.task.id), real.run) == real.run
         examples = real.task.examples if is_first else []
         task = dataclasses.replace(real.task, trials_per_task=1 + len(examples), examples=examples, user=None)
         changes: dict[str, Any] = {
             "entry": dataclasses.replace(real.entry, task=task),
-            "agent": self.stand_in(real.entry.place, base_dir),
+            "agent": self.stand_in(real.entry.place, suite.base_dir),
             "user": None,
             "real_objection": real.objection(),
         }
@@ -141,6 +148,8 @@ class Checker:
             yield Line(
                 'Judges are not asked about an empty reply. To test that, add the example {output: "", pass: false}.'
             )
+        for problem in dict.fromkeys(each for each in self._baselines.values() if isinstance(each, str)):
+            yield from page.paragraph(f"warning: a run would fail its gate, with {problem}", "yellow")
         rows = [["grader", "examples", "agreement", "false passes", "false fails", "kappa"]]
         for name in sorted(self._verdicts, key=lambda name: (not name, name)):
             each = agreement(self._verdicts[name])

@@ -144,7 +144,8 @@ class Host:
         results = self._publisher.results if self._closed else {}
         if not announced.items and not announced.broken and not results:
             self._remarks += self._nothing_selected()
-            if self._state.options.insists and status in (Status.OK, Status.TESTS_FAILED):
+            named = self._config.getoption("agenteval_config")
+            if (self._state.options.insists and status == Status.OK) or (named and status == Status.TESTS_FAILED):
                 session.exitstatus = Status.NO_TESTS_COLLECTED
         elif status in (Status.OK, Status.NO_TESTS_COLLECTED) and results:
             # There may have been nothing to run because this shard's share is empty.

@@ -26,8 +26,6 @@ from pytest_agenteval.support.redact import Redactor, public
 from pytest_agenteval.support.text import suggest
 
 WITHOUT_KEYS = "Set it, or use --agenteval-mode=auto to skip the suite in jobs that have no keys."
-STALE = "this agent's code can change without the cache knowing"
-TELL_US = "Set cache.watch or cache.version"
 
 
 class Preparation:
@@ -47,9 +45,8 @@ class Preparation:
         settings = self.suite.settings
         for index, pattern in enumerate(settings.cache.watch if settings.cache.enabled else ()):
             if not watched([pattern], self.suite.base_dir):
-                self.problems.add(
-                    self.suite.place_of("cache", "watch", index), f"{pattern!r} matches no file to watch."
-                )
+                message = f"{pattern!r} matches no file to watch. Paths start from the suite file's folder."
+                self.problems.add(self.suite.place_of("cache", "watch", index), message)
         if self.problems:
             # Some mistakes, such as an invalid pattern, show only in building. They are told with the rest.
             for blueprint in dict.fromkeys(each for entry in entries for each in self.assembly.helpers(entry.task)):
@@ -88,7 +85,7 @@ class Preparation:
                     agent_type=agent.type,
                     agent_config=self.redactor.data(public(agent.config)),
                     tasks=self._redacted(sorted(records, key=lambda record: order[record["id"]])),
-                    notices=list(self._cache_notices(mine[0])) if mine else [],
+                    notices=[*self._unknown_tags(), *self._staleness(mine[0])] if mine else [],
                 )
             )
         self.run_keys = [run.key for run in runs]
@@ -186,7 +183,7 @@ class Preparation:
             if (agent := self._agent(item.agent)) is None:
                 continue
             assignment = self.assembly.assign(item.run_key, item.agent, agent, item.entry)
-            item.assignment = assignment = checker.adapt(assignment, self.suite.base_dir) if checker else assignment
+            item.assignment = assignment = checker.adapt(assignment, self.suite) if checker else assignment
             try:
                 item.needs = self.needs_of(item, assignment)
                 item.fixturenames += assignment.fixture_names
@@ -214,10 +211,21 @@ class Preparation:
             message = f"max_cost_usd cannot be kept, because the {blueprint.subject} has no known price."
             self.problems.add(blueprint.place, f"{message} Give it cost_per_input_token and cost_per_output_token.")
 
-    def _cache_notices(self, assignment: Assignment) -> Iterator[str]:
+    def _unknown_tags(self) -> Iterator[str]:
+        options, tags = self._state.options, {tag for each in self.suite.entries.values() for tag in each.task.tags}
+        for tag in (each for each in (*options.tags, *options.exclude_tags) if each not in tags):
+            yield f"warning: no task of this suite has the tag {tag!r}. {suggest(tag, tags)}"
+
+    def _staleness(self, assignment: Assignment) -> Iterator[str]:
         settings = self.suite.settings
-        if settings.cache.enabled and may_be_stale(assignment, settings):
-            if settings.gate.baseline:
-                yield f"warning: the baseline gate refuses cached replies that may be stale: {STALE}. {TELL_US}"
-            else:
-                yield f"warning: cached replies may be stale: {STALE}. {TELL_US}"
+        if not may_be_stale(assignment, settings):
+            return
+        unset = getattr((self.suite.raw.get("cache") or {}).get("version"), "unset", ())
+        fix = f"Set {unset[0]}, which cache.version needs" if unset else "Set cache.watch or cache.version"
+        why = f"this agent's code can change unseen. {fix}"
+        if settings.cache.enabled and settings.gate.baseline:
+            yield f"warning: the baseline gate refuses cached replies that may be stale: {why}"
+        elif settings.cache.enabled:
+            yield f"warning: cached replies may be stale: {why}"
+        if self._state.options.resume:
+            yield f"warning: the trials that were already done are kept, though {why}"

@@ -7,8 +7,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import httpx
+
 from pytest_agenteval.model.errors import EvalError, FatalError, TransientError
-from pytest_agenteval.providers.transport import Response
+from pytest_agenteval.providers.transport import Response, origin
 from pytest_agenteval.support import jsondata
 
 OUT_OF_MONEY = (
@@ -24,7 +26,7 @@ OUT_OF_MONEY = (
 OUT_OF_MONEY_WORDS = ("credit balance is too low", "usage limits")
 
 
-def raise_for_status(response: Response) -> None:
+def raise_for_status(response: Response, url: httpx.URL) -> None:
     if 200 <= response.status < 300:
         return
     try:
@@ -33,7 +35,8 @@ def raise_for_status(response: Response) -> None:
         body = response.text
     if location := response.headers.get("location"):
         body = f"redirected to {location}; use that URL"
-    raise failure(response.status, body, response.headers)
+    error = failure(response.status, body, response.headers)
+    raise EvalError(f"{error} (from {origin(url)}{url.path})", suspect=True) if error.suspect else error
 
 
 def failure(status: int, body: Any, headers: Mapping[str, str]) -> EvalError:

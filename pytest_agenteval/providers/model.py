@@ -100,7 +100,7 @@ class Model:
 
     async def _send(self, connections: Connections, question: Json) -> Json:
         response = await connections.send("POST", self.url, self._headers, jsondata.encode(question))
-        raise_for_status(response)
+        raise_for_status(response, self.url)
         try:
             body = jsondata.parse(response.text)
         except ValueError:

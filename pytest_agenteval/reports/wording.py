@@ -16,6 +16,8 @@ STOPPED = "the run stopped on this trial's error, which is in the summary"
 def verdict(summary: Summary) -> str:
     if summary.status != "complete":
         return summary.status.capitalize()
+    if [check.name for check in summary.gate.checks] == ["errors"]:
+        return "Run failed"
     if summary.gate.passed is not None:
         return "Gate passed" if summary.gate.passed else "Gate failed"
     return "Gate not decided" if summary.gate.checks else "No gate set"

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.analysis.comparison import Tally, tallies
+from pytest_agenteval.analysis.gate import Baseline
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.results import FORMAT_VERSION, RunResult
 from pytest_agenteval.storage.reportfile import MALFORMED, read_json, read_report
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
+from pytest_agenteval.support.placeholders import fill_named
 
 
 def baseline_text(run: RunResult) -> bytes:
@@ -23,7 +25,16 @@ def baseline_text(run: RunResult) -> bytes:
     return head.removesuffix(b"\n}") + b',\n  "tasks": {\n' + b",\n".join(rows) + b"\n  }\n}\n"
 
 
-def read_baseline(path: Path) -> dict[str, Tally]:
+def baseline_at(path: Path, agent_name: str) -> Baseline:
+    """An agent's baseline, or why there is none."""
+    path = Path(fill_named(str(path), {"Agent": agent_name}))
+    try:
+        return _read_baseline(path)
+    except EvalError as error:
+        return f"no usable baseline: {error}. Make one from a good run: agent-eval baseline last > {relative(path)}"
+
+
+def _read_baseline(path: Path) -> dict[str, Tally]:
     """From a baseline file or a JSON report."""
     data = read_json(path)
     if is_baseline(data):

@@ -26,7 +26,10 @@ SUFFIXES = (*TABLES, ".jsonl", ".ndjson")
 STANDARD = ("id", "name", "prompt", "expected", "tags", "system")
 COLUMN = re.compile(r"\{\{\s*([^{}.\s][^{}]*?)\s*\}\}")
 HEADER_WITHIN = 20  # rows, to leave room for a title and notes
-FIX_ENCODING = "Save it as UTF-8, or name its encoding in task_files: {path: FILE, encoding: gb18030}."
+FIX_ENCODING = (
+    'Save it as UTF-8 (in Excel, "CSV UTF-8"), or name its encoding in task_files:'
+    " {path: FILE, encoding: cp1252}, or gb18030 for Chinese, or utf-16."
+)
 
 Row = dict[str, Any]
 
@@ -46,6 +49,8 @@ def read_dataset(path: Path, source: TaskSource, problems: Problems) -> Iterator
                 columns.update(row)
                 task = _standard_task(row, place)
             else:
+                if number == 1:
+                    _check_dots(source, row, problems)
                 task = _fill(source.task, {**row, "_row": str(number)})
         except LookupError as error:
             problems.add(place, _no_column(error.args[0], list(row)))
@@ -72,6 +77,13 @@ def _check_names(names: set[str], row: Row, place: Place, problems: Problems) ->
     for name in sorted(names):
         for meant in difflib.get_close_matches(name, [each for each in STANDARD if each not in row], 1, 0.8):
             problems.add(place, f"unknown column {name!r}. Did you mean {meant!r}?")
+
+
+def _check_dots(source: TaskSource, row: Row, problems: Problems) -> None:
+    # An agent's settings have a dot in their placeholders. Here it would send every row the same prompt.
+    for name in placeholders.names_in(source.task):
+        if _column(name) in row:
+            problems.add(source.place, f"a column is named with no dot: write {{{{{name}}}}}, not {{{{.{name}}}}}.")
 
 
 def _standard_task(row: Row, place: Place) -> Mapping:

@@ -151,10 +151,11 @@ def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
         try:
             if path.suffix.lower() in datasets.SUFFIXES:
                 yield from datasets.read_dataset(path, source, problems)
-            elif source.task is not None or source.encoding != "utf-8":
-                problems.add(source.place, "`task` and `encoding` are for .csv, .tsv and .jsonl files only.")
             elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
                 problems.add(Place(path, 1), "workbooks cannot be read. Export the sheet as CSV (UTF-8).")
+            elif source.task is not None or source.encoding != "utf-8":
+                fix = f"If {path.name} is one, rename it to end in .csv, .tsv or .jsonl."
+                problems.add(source.place, f"`task` and `encoding` are for datasets only. {fix}")
             else:
                 yield from _flatten(read_documents(path, problems))
         except SuiteError as error:
