@@ -93,8 +93,8 @@ def test_anthropic_settings(project, config, version):
 
 
 def test_hosted_services_need_their_own_key(monkeypatch):
-    for name in ("OPENAI_API_KEY", "DEEPSEEK_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "for-another-vendor")
+    monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
 
     # These only build a model's description. Nothing is sent.
     def model(base_url):

@@ -169,3 +169,28 @@ def test_two_sessions_share_a_cache_and_a_store(project):
     assert [session.returncode for session in sessions] == [0, 0]
     assert "warning" not in "".join(outputs)
     assert [run["summary"]["passed_trials"] for run in json.loads(project.cli("list", "--json").stdout)] == [40, 40]
+
+
+def test_agents_that_differ_only_in_their_keys_have_their_own_replies(project):
+    project.server.respond = lambda request: "yes" if "good" in request.headers["authorization"] else "no"
+    agents = [{"name": name, **project.http(headers={"Authorization": name})} for name in ("good", "bad")]
+    project.suite([task("a")], agent=None, agents=agents, cache={"enabled": True})
+
+    for calls in (2, 0):
+        project.run().assert_outcomes(passed=1, failed=1)
+        assert project.calls() == calls
+
+
+def test_tasks_with_one_prompt_have_their_own_replies_if_the_agent_can_tell_them_apart(project):
+    project.write(
+        "conftest.py",
+        """
+        class Peek:
+            def execute(self, input, context): return context.task.metadata["say"]
+        def pytest_agenteval_agents(): return {"peek": Peek}
+        """,
+    )
+    suite = [task(say, metadata={"say": say}) for say in ("yes", "no")]
+    project.suite(suite, agent={"type": "peek"}, cache={"enabled": True})
+
+    project.run().assert_outcomes(passed=1, failed=1)

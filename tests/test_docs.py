@@ -113,7 +113,7 @@ def test_every_option_and_type_is_in_the_manual():
     manual = "".join(page.read_text("utf-8") for page in PAGES)
     names = [*(flag.name for flag in FLAGS), *builtin.pytest_agenteval_agents(), *builtin.pytest_agenteval_graders()]
 
-    assert [name for name in names if f"`{name}" not in manual] == []
+    assert [name for name in names if not re.search(f"`{name}[` ]", manual)] == []
 
 
 def test_the_workflow_passes_actionlint(tmp_path):

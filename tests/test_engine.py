@@ -56,6 +56,16 @@ def test_trials_never_run_during_an_ordinary_test(project):
     result.stdout.fnmatch_lines(["*::before *", "*::after *", "*::test_b *"])
 
 
+def test_trials_do_not_run_ahead_past_an_ordinary_test_that_stays_between_them(project):
+    project.write("agent.py", "import os\ndef answer(prompt): return 'yes' if os.path.exists(prompt) else 'too soon'")
+    project.suite(agent=python("agent:answer"), task_files=["*_tasks.yaml"], execution={"concurrency": 8})
+    project.write_yaml("a_tasks.yaml", [task("before", "agent.py")])
+    project.write("b_test.py", "import time\ndef test_b():\n time.sleep(.1); open('tested', 'w').close()")
+    project.write_yaml("c_tasks.yaml", [task("after", "tested")])
+
+    project.run("--ff").assert_outcomes(passed=3)
+
+
 def test_the_rate_limit_covers_retries_and_all_workers_and_is_not_timed(project, workers):
     project.server.respond = lambda request: error(503) if request.number <= 4 else add_or_echo(request)
     limits = {"concurrency": 12, "rate_limit_rps": 10, "max_retries": 4, "retry_delay": 0, "timeout": "1s"}
@@ -65,7 +75,7 @@ def test_the_rate_limit_covers_retries_and_all_workers_and_is_not_timed(project,
 
     times = [request.at for request in project.server.requests]
     assert len(times) == 16
-    assert times[-1] - times[0] > 1.0
+    assert times[-1] - times[0] > 1.25  # the first attempts alone span 1.1 s, and all sixteen 1.5
 
 
 @pytest.mark.parametrize(
@@ -157,8 +167,10 @@ def test_a_wrong_url_stops_the_run_after_a_few_tries(project):
     project.server.respond = lambda request: error(404, "no such model")
     project.suite(tasks(40))
 
-    assert "every request has failed" in project.run().text
-    assert project.calls() == 10
+    result = project.run()
+
+    assert "every request has failed" in result.text
+    assert (result.ret, project.calls()) == (1, 10)
 
 
 def test_exitfirst_stops_trials_before_the_failure_is_reported(project, workers):
@@ -318,5 +330,89 @@ def test_a_cost_cap_that_cannot_be_kept_is_refused(project):
 
     project.server.respond = lambda request: {"text": "no usage"}
     project.suite(tasks(3), agent=project.http() | {"cost_per_input_token": 1e-6}, execution={"max_cost_usd": 0.05})
-    assert "cost is unknown" in project.run().text
-    assert project.calls() == 1
+    result = project.run()
+    assert "cost is unknown" in result.text
+    assert (result.ret, project.calls()) == (1, 1)
+
+
+def test_the_cost_cap_stops_a_conversation_and_resuming_goes_on_from_there(project, workers):
+    agent = project.model() | {"cost_per_input_token": 0.002}
+    chat = {"id": "long", "turns": [{"prompt": "yes"}] * 20, "expected": {"text": "yes"}}
+    project.suite([chat], agent=agent, execution={"max_cost_usd": 0.05}, gate={"fail_under": 0})
+
+    assert (project.run(workers).ret, project.calls(), project.summary()["status"]) == (1, 3, "incomplete")
+
+    project.suite([chat], agent=agent, execution={"max_cost_usd": 1})
+    assert (project.run("--agenteval-resume=last").ret, project.calls()) == (0, 17)
+
+
+def test_a_trial_is_paid_for_once_when_every_worker_has_every_task(project):
+    project.server.respond = lambda request: (time.sleep(0.1), add_or_echo(request))[1]
+    project.suite(tasks(3), execution={"concurrency": 4})
+
+    project.run("-n2", "--dist=each").assert_outcomes(passed=6)
+
+    assert (project.calls(), project.totals()) == (3, (3, 0, 0))
+
+
+def test_what_a_task_cost_before_a_hook_skipped_it_is_still_spent(project):
+    project.server.hold_until_in_flight(2)
+    project.suite(tasks(2), execution={"concurrency": 2}, hooks={"after_trial": "echo >> done"})
+    project.write(
+        "conftest.py",
+        """
+        import os, pytest, time
+        def pytest_runtest_setup(item):
+            if item.name == "good-1":
+                while os.path.getsize("done") < 2:
+                    time.sleep(0.01)
+                pytest.skip()
+        """,
+    )
+
+    project.run().assert_outcomes(passed=1, skipped=1)
+
+    assert (project.summary()["usage"]["calls"], project.summary()["spent"]["calls"]) == (1, 2)
+
+
+def test_an_async_agents_context_and_task_groups_end_with_its_trial(project):
+    project.write(
+        "agent.py",
+        """
+        import asyncio, contextlib, contextvars
+        said = contextvars.ContextVar("said", default="")
+
+        async def fail():
+            raise ValueError
+
+        async def answer(prompt):
+            said.set(said.get() + prompt)
+            if prompt == "hang":
+                with contextlib.suppress(ExceptionGroup):
+                    async with asyncio.TaskGroup() as group:
+                        group.create_task(fail())
+                await asyncio.sleep(60)
+            return said.get()
+        """,
+    )
+    project.suite([task("a"), task("hang", "hang")], trials=2, agent=python("agent:answer"), execution={"timeout": 0.3})
+
+    assert project.start().wait(30) == 1
+    assert [trial["error"] for trial in project.trials()] == ["", "", *["timed out after 0.3s (execution.timeout)"] * 2]
+    assert project.totals() == (2, 0, 2)
+
+
+def test_a_program_that_embeds_pytest_gets_its_process_back_as_it_was(project):
+    project.suite(tasks(1))
+    project.write(
+        "embed.py",
+        """
+        import gc, sys, pytest
+        finders = list(sys.meta_path)
+        assert pytest.main([]) == 0
+        assert gc.get_freeze_count() == 0
+        assert sys.meta_path == finders
+        """,
+    )
+
+    assert project.start(module="embed").wait(60) == 0

@@ -85,6 +85,13 @@ def test_a_per_test_fixture_gives_a_task_its_own_turn_and_no_cache(project):
     assert (project.server.peak, project.calls()) == (1, 4)
 
 
+def test_each_task_gets_its_own_value_of_a_per_test_fixture(project):
+    project.write("fresh.py", "def answer(prompt, tmp_path):\n (tmp_path / 'once').mkdir()\n return prompt")
+    project.suite([task("a"), task("b")], agent=python("fresh:answer"), execution={"concurrency": 4})
+
+    project.run().assert_outcomes(passed=2)
+
+
 @pytest.mark.parametrize(
     ("name", "words"),
     [

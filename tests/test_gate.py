@@ -224,3 +224,18 @@ def test_one_agent_can_be_chosen(project):
 
     project.run("--agenteval-agent=small").assert_outcomes(passed=1, deselected=1)
     assert "Did you mean 'small'?" in project.run("--agenteval-agent=smal").text
+
+
+def test_a_tag_that_happens_to_be_a_password_is_still_gated(project, monkeypatch):
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    project.suite([*tasks(9), task("sql", "no", tags=["postgres"])], gate={"fail_under": 0.8, "tags": {"postgres": 1}})
+
+    assert project.run().ret == 1
+
+
+def test_an_agent_that_none_of_several_suites_has_is_not_green(project):
+    for folder in ("one", "two"):
+        project.suite(tasks(1), file=f"{folder}/eval.yaml", agent=None, agents=[{"name": "a", **project.model()}])
+    project.write("test_unit.py", "def test_unit(): pass")
+
+    assert project.run("--agenteval-agent=typo").ret == 5

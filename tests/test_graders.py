@@ -247,3 +247,42 @@ def test_pairwise_asks_in_both_orders(project, prefers, status, score):
 )
 def test_a_number_is_read_however_it_is_written(number, form):
     assert numbers(form.format(number)) == [number]
+
+
+def test_a_grader_of_another_provider_does_not_get_the_judges_key(project):
+    project.server.respond = lambda request: '{"pass": true}' if request.number == 2 else "yes"
+    other = grader("llm", rubric="r", provider="anthropic", model="m", base_url=project.server.url)
+    project.suite([task("a")], graders=[other], judge=project.judge(api_key="for-openai-only"))
+
+    project.run().assert_outcomes(passed=1)
+
+    assert project.server.requests[1].path == "/v1/messages"
+    assert "for-openai-only" not in str(project.server.requests[1].headers)
+
+
+@pytest.mark.parametrize("target", ["function", "partial", "instance"])
+def test_no_kind_of_callable_passes_by_finding_nothing(project, target):
+    project.write(
+        "checks.py",
+        """
+        import functools, re
+        def function(output, word="absent"): return re.search(word, output.text) and True
+        partial = functools.partial(function, word="missing")
+        class Finder:
+            def __call__(self, output): return function(output)
+        instance = Finder()
+        """,
+    )
+    project.suite([task("a")], graders=[grader("python", target=f"checks:{target}")])
+
+    assert "returned None" in project.run().text
+    assert project.totals() == (0, 0, 1)
+
+
+def test_graders_that_differ_only_in_a_values_type_stay_apart(project):
+    suite = [task(f"t{n}", "1", graders=[grader("json_schema", schema={"const": v})]) for n, v in enumerate((1, "1"))]
+    project.suite(suite)
+
+    project.run()
+
+    assert project.statuses() == {"t0": "passed", "t1": "failed"}

@@ -361,3 +361,31 @@ def test_the_schemas_accept_the_examples_and_catch_mistakes(project):
     assert not tasks.is_valid([task("a", gradres=[])])
     assert not tasks.is_valid([task("a", graders=[{"type": "contains", "config": {"ignore_case": []}}])])
     assert tasks.is_valid([task("a", graders=[{"type": "a-plugins", "config": {"anything": 1}}])])
+
+
+@pytest.mark.parametrize(
+    ("sections", "words"),
+    [
+        ({"defaults": {"setup": "builtins:dict"}}, "the parameters of builtins:dict cannot be read"),
+        ({"cache": {"enabled": True, "watch": ["x" * 300]}}, "matches no file"),
+        ({"task_files": ["x" * 300]}, "matches no file"),
+        ({"tasks": [task("a", workspace={"copy": "x" * 300})]}, "does not exist"),
+        ({"output": {"dir": "reports\0"}}, "holds a NUL"),
+        (
+            {
+                "graders": [{"type": "broken"}],
+                "tasks": [{"id": "a", "turns": [{"prompt": "p", "graders": [{"type": "broken"}]}]}],
+            },
+            "cannot_grade failed: ZeroDivisionError",
+        ),
+    ],
+)
+def test_odd_settings_get_a_message_and_no_traceback(project, sections, words):
+    broken = "class B:\n def grade(self, task, output): pass\n def cannot_grade(self, task): 1/0\n"
+    project.write("conftest.py", broken + "def pytest_agenteval_graders(): return {'broken': B}")
+    project.suite(**{"tasks": [task("a")]} | sections)
+
+    result = project.run()
+
+    assert (result.ret, project.calls()) == (2, 0)
+    result.stdout.fnmatch_lines([f"eval.yaml:*{words}*"])

@@ -231,3 +231,31 @@ def test_words_that_only_look_secret_are_kept(project):
 
     assert project.trials()[0]["agent_output"]["text"] == "x marks the keyword-spot"
     assert project.report()["task_results"][0]["task"]["graders"][0]["config"] == {"keywords": ["keyword-spot"]}
+
+
+def test_a_secret_is_masked_in_tracebacks_warnings_and_abridged_values(project, monkeypatch, workers):
+    key = "sk-madeup-" + "".join(f"{n}x" for n in range(40))
+    monkeypatch.setenv("MY_KEY", key)
+    project.write(
+        "checks.py",
+        """
+        import logging, os, warnings
+        def leak(output):
+            try:
+                raise ValueError(key := os.environ["MY_KEY"])
+            except ValueError:
+                logging.exception("failed")
+            warnings.warn(key)
+            assert key == "other"
+        """,
+    )
+    project.suite(tasks(1), graders=[grader("python", target="checks:leak")])
+
+    result = project.run(workers, "--log-file=log.txt")
+
+    result.assert_outcomes(failed=1, warnings=1)
+    log = (project.path / "log.txt").read_text()
+    assert "ValueError: ***" in log
+    for text in (result.text, log, project.report_path().read_text()):
+        assert key[:10] not in text
+        assert key[-10:] not in text

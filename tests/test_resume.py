@@ -170,4 +170,20 @@ def test_resuming_warns_of_an_agent_that_could_have_changed_unseen(project, vers
 
     text = project.run("--agenteval-resume=last").text
 
-    assert f"can change unseen. {fix}" in text if fix else "unseen" not in text
+    assert f"can change unseen. {fix}" in text if fix else "can change unseen" not in text
+
+
+@pytest.mark.parametrize(
+    ("used", "file", "texts"),
+    [
+        (grader("command", command="python", args=["check.py"]), "check.py", ("exit(0)", "exit(1)")),
+        (grader("json_schema", schema="s.json"), "s.json", ('{"type": "integer"}', '{"type": "string"}')),
+    ],
+)
+def test_a_verdict_is_not_kept_once_its_graders_file_has_changed(project, used, file, texts):
+    project.suite(tasks(1), graders=[used])
+    project.write(file, texts[0])
+    assert project.run().ret == 0
+
+    project.write(file, texts[1])
+    assert project.run("--agenteval-resume=last").ret == 1

@@ -164,3 +164,12 @@ def test_an_empty_shard_passes_and_without_a_gate_the_merge_fails_on_a_failed_ta
         reports.append(project.report_path())
 
     assert project.cli("merge", *reports).exit_code == 1
+
+
+def test_the_merge_refuses_to_leave_an_agent_out(project):
+    project.suite(tasks(1), agent=None, agents=[{"name": name, **project.model()} for name in "ab"])
+    project.run("--agenteval-shard=1/1")
+    reports = [project.report_path(folder=f"results/{name}") for name in "ab"]
+
+    assert "the agent 'b' are missing" in project.cli("merge", reports[0]).stderr
+    assert project.cli("merge", *reports).exit_code == 0

@@ -1,8 +1,5 @@
 """An agent that is a program."""
 
-import itertools
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -14,25 +11,8 @@ from pytest_agenteval.model.fields import Name, Timeout
 from pytest_agenteval.model.output import AgentOutput
 from pytest_agenteval.model.task import TaskInput
 from pytest_agenteval.support import jsondata, placeholders, process
-from pytest_agenteval.support.files import absolute, file_digest
-
-SCRIPTS = {
-    ".py",
-    ".sh",
-    ".bash",
-    ".js",
-    ".mjs",
-    ".cjs",
-    ".ts",
-    ".rb",
-    ".pl",
-    ".php",
-    ".lua",
-    ".r",
-    ".go",
-    ".jar",
-    ".ps1",
-}
+from pytest_agenteval.support.files import absolute
+from pytest_agenteval.support.scripts import script_digests
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -72,28 +52,8 @@ class CommandAgent:
             raise EvalError(f'the command should print a JSON object with "text". It printed: {done.stdout}') from None
 
     def fingerprint(self) -> list[str]:
-        return [file_digest(path) for path in self._scripts() if os.path.isfile(path)]
+        return script_digests(self._argv(""), absolute(self.base_dir, self.working_dir))
 
     def _argv(self, prompt: str) -> list[str]:
         values = {"SuiteDir": str(self.base_dir), "Prompt": prompt}
         return [placeholders.fill_named(each, values) for each in (self.command, *self.args)]
-
-    def _scripts(self) -> Iterator[Path]:
-        """The agent's own code. Other files among the arguments may be its output, such as a log."""
-        folder = absolute(self.base_dir, self.working_dir)
-        argv = self._argv("")
-        if Path(argv[0]).name != argv[0] and not Path(argv[0]).name.startswith("python"):
-            yield folder / argv[0]
-        for before, arg in itertools.pairwise(argv):
-            if before == "-m":
-                module = folder / arg.replace(".", "/")
-                yield from (Path(f"{module}.py"), module / "__init__.py", module / "__main__.py")
-            elif Path(arg).suffix.lower() in SCRIPTS or _has_shebang(folder / arg):
-                yield folder / arg
-
-
-def _has_shebang(path: Path) -> bool:
-    if not os.path.isfile(path):
-        return False
-    with path.open("rb") as file:
-        return file.read(2) == b"#!"

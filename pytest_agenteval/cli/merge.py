@@ -74,6 +74,8 @@ def _by_agent(names: tuple[str, ...]) -> list[Shards]:
         raise EvalError(f"these reports are of different suites ({some(suites)}). Merge each suite apart")
     for group in groups.values():
         _check_whole(group)
+        if absent := sorted({name for shard, _ in group for name in shard.agents} - groups.keys()):
+            raise EvalError(f"the reports of the agent {absent[0]!r} are missing. Each agent has a folder of its own")
     return [sorted(group, key=lambda each: each[0].index) for group in groups.values()]
 
 

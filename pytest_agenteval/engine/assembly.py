@@ -7,7 +7,7 @@ from typing import Any
 from pytest_agenteval.engine.assignment import Assignment, Grader
 from pytest_agenteval.engine.component import Component
 from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.source import Place
+from pytest_agenteval.model.source import Place, typed
 from pytest_agenteval.model.task import Expected, GraderSpec, Task
 from pytest_agenteval.suite.catalog import Blueprint, Catalog, Factory, with_judge
 from pytest_agenteval.suite.load import Entry, Suite
@@ -107,14 +107,14 @@ class Assembly:
 
     def _grader_specs(self, task: Task) -> Iterator[tuple[GraderSpec, int | None]]:
         for number, turn in enumerate(task.turns, 1):
-            defaults = self.suite.settings.defaults.graders or task.graders if turn.expected != Expected() else []
+            defaults = (self.suite.settings.defaults.graders or task.graders) if turn.expected != Expected() else []
             yield from ((spec, number) for spec in turn.graders or defaults)
         yield from ((spec, None) for spec in task.graders)
 
     def _blueprint(self, kind: str, spec: AgentSpec | GraderSpec) -> Blueprint | None:
         if id(spec) not in self._by_spec:
             # Each agent is its own object, even beside a twin.
-            key = repr([spec.type, spec.config, id(spec) if kind == "agent" else None])
+            key = repr([spec.type, spec.config, typed(spec.config), id(spec) if kind == "agent" else None])
             if key not in self._by_settings:
                 self._by_settings[key] = self._checked(kind, spec)
             self._by_spec[id(spec)] = self._by_settings[key]

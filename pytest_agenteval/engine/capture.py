@@ -85,4 +85,7 @@ def _outside_trials(record: logging.LogRecord) -> bool:
 def _redacted(record: logging.LogRecord) -> bool:
     if captured := current.get():
         record.msg, record.args = captured.redactor.text(record.getMessage()), ()
+        if record.exc_info:
+            record.exc_text = captured.redactor.text(logging.Formatter().formatException(record.exc_info))
+            record.exc_info = None
     return True

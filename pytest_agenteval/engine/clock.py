@@ -63,7 +63,8 @@ class Clock:
         try:
             async with timeout:
                 yield
-        except Exception:
+        # After a user's TaskGroup has failed, Python 3.11 and 3.12 take our own cancellation for someone else's.
+        except (Exception, asyncio.CancelledError):
             if not timeout.expired():
                 raise
         finally:

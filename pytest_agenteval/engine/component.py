@@ -7,12 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.task import Task
 from pytest_agenteval.suite.catalog import Blueprint
 from pytest_agenteval.suite.problems import SuiteError
 from pytest_agenteval.support.jsondata import digest, plain
 from pytest_agenteval.support.redact import public
-from pytest_agenteval.support.targets import is_ours, source_digests
+from pytest_agenteval.support.targets import describe, is_ours, source_digests
 
 # Settings that cannot change a reply.
 INCIDENTAL = ("timeout", "cost_per_input_token", "cost_per_output_token")
@@ -68,7 +69,10 @@ class Component:
 
     def objection(self, method: str, task: Task) -> str | None:
         """What its optional `cannot_grade` or `cannot_run` says of a task."""
-        return getattr(self.instance, method)(task) if hasattr(self.instance, method) else None
+        try:
+            return getattr(self.instance, method)(task) if hasattr(self.instance, method) else None
+        except Exception as error:
+            raise EvalError(f"{self.blueprint.subject}: {method} failed: {describe(error)}") from None
 
     @cached_property
     def fingerprint(self) -> str:

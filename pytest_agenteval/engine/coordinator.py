@@ -54,10 +54,14 @@ class Coordinator:
         self.session_stopped = False
         self._maxfail, self._failures = maxfail, 0
         self._in_flight: set[tuple[str, str, str, int]] = set()
+        self._claims: dict[tuple[str, str, int], str] = {}
 
     async def admit(self, worker: str, run: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
         """Wait for a slot. Every call must be followed by `finish`. A rerun has no fingerprint."""
         record, limits = self.runs[run], self.limits[run]
+        # Under `--dist each`, every worker has every task, and only the first to ask pays for a trial.
+        while self._claims.setdefault((run, task_id, index), worker) != worker:
+            await asyncio.sleep(0.01)
         if fingerprint and (saved := record.saved(task_id, index, fingerprint)):
             return {"verdict": "saved", "record": saved}
         await limits.slots.acquire()
@@ -69,6 +73,8 @@ class Coordinator:
         """The slot is freed only once the trial is saved, which bounds what a kill can lose."""
         if record:
             self.runs[run].record(record, fingerprint)
+        if self._claims.get((run, task_id, index)) == worker:
+            del self._claims[run, task_id, index]
         if (key := (worker, run, task_id, index)) in self._in_flight:
             self._in_flight.remove(key)
             self.limits[run].slots.release()
@@ -81,6 +87,12 @@ class Coordinator:
                 return {"reply": reply, "cached": False}
         reply = cache.get(key) if cache and cacheable else None
         return reply and {"reply": reply, "cached": True}
+
+    async def over_budget(self, run: str) -> str:
+        """Why a trial under way may not ask its agent again, if so."""
+        if reason := self.limits[run].over_budget():
+            self.runs[run].halt(reason)
+        return reason
 
     async def pace(self, run: str, endpoint: str, by_agent: bool) -> int:
         """Wait for a request's turn. The result is for `refused`."""
@@ -140,9 +152,8 @@ class Coordinator:
 
     def stop(self, run: str, reason: str) -> None:
         """Start no more trials, after an error that cannot heal."""
-        record = self.runs[run]
-        if not record.halted:
-            record.halted = record.cut_short = f"it stopped on an error that no retry can mend: {reason}"
+        if not self.runs[run].halted:
+            self.runs[run].halt(f"it stopped on an error that no retry can mend: {reason}")
 
     def stop_session(self, reason: str) -> None:
         self.session_stopped = True
@@ -166,3 +177,4 @@ class Coordinator:
             _, run, task_id, index = key
             self.runs[run].lose(task_id, f"the worker {worker} crashed", index)
             self.finish(*key, "", None)
+        self._claims = {trial: owner for trial, owner in self._claims.items() if owner != worker}

@@ -1,6 +1,7 @@
 """A task's trials as work for the runner, and what they share with the rest of their suite."""
 
 import asyncio
+import os
 import queue
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ from pytest_agenteval.suite.load import matching_files
 from pytest_agenteval.suite.settings import Settings
 from pytest_agenteval.support.files import absolute, file_digest, relative
 from pytest_agenteval.support.jsondata import digest
-from pytest_agenteval.support.redact import Redactor
+from pytest_agenteval.support.redact import Redactor, public
+from pytest_agenteval.support.targets import is_ours
 
 # Changing these changes no trial's outcome, so a resumed run keeps the trials.
 LABELS = ("name", "tags", "trials_per_task", "min_pass_rate", "file", "line")
@@ -44,6 +46,12 @@ class Services:
             cache.version, {relative(f, self.base_dir): file_digest(f) for f in watched(cache.watch, self.base_dir)}
         )
 
+    @cached_property
+    def twins(self) -> set[str]:
+        """The agents whose settings differ at most in a secret, which may well be what selects the application."""
+        alike = {spec.name: (spec.type, public(spec.config)) for spec in self.settings.agents}
+        return {name for name, settings in alike.items() if list(alike.values()).count(settings) > 1}
+
     def folder_digest(self, folder: str) -> str:
         if folder not in self._folders:
             self._folders[folder] = folder_digest(absolute(self.base_dir, folder))
@@ -52,7 +60,7 @@ class Services:
 
 def watched(patterns: list[str], base_dir: Path) -> list[Path]:
     """The files of `cache.watch`. A folder stands for all that is in it."""
-    globs = (f"{each}/**" if absolute(base_dir, each).is_dir() else each for each in patterns)
+    globs = (f"{each}/**" if os.path.isdir(absolute(base_dir, each)) else each for each in patterns)
     return [file for each in globs for file in matching_files(base_dir, each) if "__pycache__" not in file.parts]
 
 
@@ -80,6 +88,19 @@ class Job:
     def has_side_effects(self) -> bool:
         """If so, no stored reply can stand in for calling the agent."""
         return self.own_turn or bool(self.assignment.task.workspace or self.assignment.setup)
+
+
+def reply_scope(assignment: Assignment, services: Services) -> list[Any]:
+    """What can change the agent's reply, besides its settings and its input."""
+    agent, spec, record = assignment.agent, assignment.agent_spec, assignment.record
+    # Through its context, or a fixture from the task's folder, an agent can tell two tasks with one prompt apart.
+    sees_task = not agent.own_requests and (agent.fixture_names or not is_ours(agent.blueprint.factory))
+    return [
+        services.code_version,
+        record.get("tool_results"),
+        [record["id"], record.get("metadata")] if sees_task else None,
+        spec.name if spec.name in services.twins else None,
+    ]
 
 
 def fingerprint(assignment: Assignment, services: Services) -> str:

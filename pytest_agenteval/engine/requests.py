@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pytest_agenteval.engine.clock import Clock, TimedOut
 from pytest_agenteval.engine.component import Component
-from pytest_agenteval.engine.job import Job, Services, may_be_stale
+from pytest_agenteval.engine.job import Job, Services, may_be_stale, reply_scope
 from pytest_agenteval.model.context import Request
 from pytest_agenteval.model.errors import EvalError, FatalError, TransientError
 from pytest_agenteval.model.usage import NO_USAGE, Usage
@@ -41,7 +41,7 @@ class Requests:
     async def make(self, request: Request[T], caller: Component) -> T:
         job, services, began = self._job, self._services, time.monotonic()
         by_agent = caller is job.assignment.agent
-        scope = [services.code_version, job.assignment.record.get("tool_results")] if by_agent else None
+        scope = reply_scope(job.assignment, services) if by_agent else None
         key = jsondata.digest(caller.fingerprint, scope, request.key, self._index)
         reusable = job.counted and not job.has_side_effects
         # A stale reply would make a regression look like its baseline.
@@ -63,6 +63,10 @@ class Requests:
             raise EvalError(f"the {'agent' if by_agent else 'judge'}'s reply {reason}, and a replay makes no calls")
         if by_agent and self._agent_calls_recalled and not caller.own_requests:
             raise BrokenConversation
+        # A long conversation stops at the cap. A finished one is still judged, or it would have been paid for in vain.
+        capped = by_agent and self.agent_usage.calls and services.settings.execution.max_cost_usd is not None
+        if capped and (reason := await self._coordinator.over_budget(self._run)):
+            raise EvalError(f"stopped midway: {reason}")
 
         endpoint = request.endpoint or self._run
         reply = await self._send(request, endpoint, by_agent)

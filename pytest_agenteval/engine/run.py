@@ -14,6 +14,7 @@ from pytest_agenteval.analysis.summary import summarize
 from pytest_agenteval.engine.plan import RunPlan, SuitePlan
 from pytest_agenteval.model.results import RunHeader, RunResult, Shard, TaskResult
 from pytest_agenteval.model.trial import Trial, TrialFigures, now
+from pytest_agenteval.model.usage import NO_USAGE, Usage
 from pytest_agenteval.storage.lock import RunLock
 from pytest_agenteval.storage.store import Selection, Store, StoredRun
 from pytest_agenteval.suite.settings import GateRules
@@ -51,6 +52,7 @@ class Run:
         self._unsaved: dict[tuple[str, int], dict[str, Any]] = {}
         self._held_calls: list[tuple[str, int, str, dict[str, Any]]] = []
         self._with_calls: set[tuple[str, int]] = set()
+        self._spent_on_skipped = NO_USAGE
         self._lock: RunLock | None = None
         self._began = time.monotonic()
 
@@ -85,6 +87,10 @@ class Run:
     def warn(self, text: str) -> None:
         self.note(f"warning: {text}")
 
+    def halt(self, reason: str) -> None:
+        """Start no more trials, and end as incomplete even if none was left."""
+        self.halted, self.cut_short = self.halted or reason, self.cut_short or reason
+
     def saved(self, task_id: str, index: int, fingerprint: str | None) -> dict[str, Any] | None:
         """A trial that need not run: one from this session, or a graded one of the same task and agent from before."""
         if (task_id, index) in self._unsaved:
@@ -105,7 +111,10 @@ class Run:
 
     def record(self, record: dict[str, Any], fingerprint: str) -> None:
         key = record["task_id"], record["index"]
-        if self.closed or key in self._recorded or key[0] not in self.tasks:
+        if self.closed or key in self._recorded:
+            return
+        if key[0] not in self.tasks:
+            self._spent_on_skipped += jsondata.load(Usage, record["spent"])
             return
         self._count(record)
         self._unsaved[key] = record
@@ -140,11 +149,12 @@ class Run:
                 self.cut_short = self.cut_short or f"the task {task_id!r} was lost: {reason}"
 
     def skip(self, task_id: str) -> None:
-        """A skipped task counts for nothing."""
+        """A skipped task counts for nothing, apart from what its trials cost if they had started."""
         if task := self.tasks.pop(task_id, None):
             self.planned -= task.planned
             self.done -= len(task.trials)
             self.passed -= task.passes
+            self._spent_on_skipped += sum((trial.spent for trial in task.trials), NO_USAGE)
 
     def conclude(self, rules: GateRules, baseline: Baseline, *, interrupted: bool, lenient: bool) -> RunResult:
         self.closed = True
@@ -153,11 +163,13 @@ class Run:
         header.duration_ms += round((time.monotonic() - self._began) * 1000)
         reason = self.cut_short or (self.halted if self.done < self.planned else "")
         summary = summarize(header.id, tasks, suite_tasks=suite.suite_tasks, cut_short=reason)
+        summary.spent += self._spent_on_skipped
         unselected = [*suite.unselected, *(task["id"] for task in self.plan.tasks if task["id"] not in self.tasks)]
         if suite.skipped or (self.plan.tasks and not tasks):
             summary.status, summary.reason = "skipped", suite.skipped or "every task was skipped"
         if suite.shard:
-            rest = {"rules": jsondata.dump(rules), "lenient": lenient, "unselected": unselected}
+            agents = [plan.agent_name for plan in suite.runs]
+            rest = {"rules": jsondata.dump(rules), "lenient": lenient, "unselected": unselected, "agents": agents}
             summary.shard = jsondata.load(Shard, jsondata.dump(suite.shard) | rest)
         decide(summary, tasks, rules, baseline, unselected)
         with self.saving():

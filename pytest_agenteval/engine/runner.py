@@ -76,14 +76,16 @@ class Runner:
                     continue
                 self._lanes[lane] = job
                 try:
-                    await self._settle(job, index, TrialThread(job.inbox) if job.own_turn else thread)
+                    # A task of its own, so that a user's context variables and cancellations end with the trial.
+                    await asyncio.create_task(
+                        self._settle(job, index, TrialThread(job.inbox) if job.own_turn else thread)
+                    )
                 except BaseException as error:
                     pass_on_cancellation(error)
                     # Not the trial's fault. The item that waits for it shows the error, instead of hanging.
                     job.cancelled = True
                     job.inbox.put(functools.partial(_raise, error))
                 self._lanes[lane] = None
-                await asyncio.sleep(0)  # a cached trial never waits, and would keep the loop to itself
         finally:
             thread.close()
 

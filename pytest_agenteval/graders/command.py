@@ -1,4 +1,5 @@
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from pytest_agenteval.graders.common import from_json, verdict
 from pytest_agenteval.model.context import TrialContext
@@ -8,12 +9,14 @@ from pytest_agenteval.model.output import AgentOutput, Grade
 from pytest_agenteval.model.task import Task
 from pytest_agenteval.support import jsondata, process
 from pytest_agenteval.support.placeholders import fill_named
+from pytest_agenteval.support.scripts import script_digests
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Command:
     """Let a program decide: by a JSON verdict on stdout, or else by its exit status."""
 
+    base_dir: Path
     command: Name
     args: list[str] = field(default_factory=list)
     timeout: Timeout | None = None
@@ -21,9 +24,9 @@ class Command:
     async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
         expected = jsondata.dump(task.expected, exclude_defaults=True)
         done = await process.run(
-            [fill_named(each, {"SuiteDir": str(context.base_dir)}) for each in (self.command, *self.args)],
+            self._argv(),
             stdin=jsondata.encode({"task_id": task.id, "agent_output": output.text, "expected": expected}),
-            cwd=context.workspace or context.base_dir,
+            cwd=context.workspace or self.base_dir,
             env=process.environment(context.workspace, {}),
         )
         if done.status < 0:
@@ -36,6 +39,12 @@ class Command:
             return from_json(last_line, "the command")
         printed = "" if done.status == 0 else f"\n{done.stdout.strip()}\n{done.stderr.strip()}".replace("\n\n", "\n")
         return verdict(done.status == 0, f"the command exited with status {done.status}{printed}".strip())
+
+    def fingerprint(self) -> list[str]:
+        return script_digests(self._argv(), self.base_dir)
+
+    def _argv(self) -> list[str]:
+        return [fill_named(each, {"SuiteDir": str(self.base_dir)}) for each in (self.command, *self.args)]
 
 
 def _object(text: str) -> dict[str, object] | None:

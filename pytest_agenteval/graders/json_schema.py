@@ -19,7 +19,11 @@ class JsonSchema:
     """Pass when the reply is valid under `schema`, which is inline or the path of a JSON or YAML file."""
 
     def __init__(self, base_dir: Path, schema: Data) -> None:
-        self._schema = Schema(_read(absolute(base_dir, schema)) if isinstance(schema, str) else schema)
+        self._source = _read(absolute(base_dir, schema)) if isinstance(schema, str) else schema
+        self._schema = Schema(self._source)
+
+    def fingerprint(self) -> Any:
+        return self._source
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
         try:

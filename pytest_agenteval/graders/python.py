@@ -1,4 +1,5 @@
 import ast
+import functools
 import inspect
 import textwrap
 import traceback
@@ -45,10 +46,14 @@ class Python:
 
 
 def _returns_a_value(function: Callable[..., Any]) -> bool:
+    """True unless its source shows otherwise."""
+    while isinstance(function, functools.partial):
+        function = function.func
     try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+        source = inspect.getsource(function if inspect.isroutine(function) else type(function).__call__)
+        definition = ast.parse(textwrap.dedent(source)).body[0]
     except (OSError, TypeError, SyntaxError):
-        return False
+        return True
     return not isinstance(definition, ast.FunctionDef | ast.AsyncFunctionDef) or any(_returned(definition))
 
 

@@ -102,6 +102,7 @@ class Shard:
     rules: dict[str, Any]  # the gate, for the merge to decide
     lenient: bool  # whether failed tasks alone would have left an unsharded run green
     unselected: list[str]
+    agents: list[str]  # all that ran in the shard's session, each with a report of its own
 
 
 @dataclass(kw_only=True)

@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    OwnModules.install()
+    OwnModules().install(early_config)
     rewrite_targets_early(early_config)
 
 

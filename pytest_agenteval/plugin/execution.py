@@ -4,7 +4,10 @@ import concurrent.futures
 import contextlib
 import functools
 import itertools
+import sys
+import warnings
 from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -104,7 +107,8 @@ class Execution:
         if not self._state.is_worker:
             _link(session.items)
         # An ordinary test might depend on the collector, and so might a program that embeds pytest.
-        owns_process = self._state.front or not self._config.invocation_params.plugins
+        is_pytest = Path(sys.argv[0]).stem == "pytest" or Path(sys.argv[0]).parent.name == "pytest"
+        owns_process = self._state.front or (is_pytest and not self._config.invocation_params.plugins)
         if not (owns_process and all(isinstance(item, TaskItem) for item in session.items)):
             return (yield)
         with gc_eased():
@@ -122,6 +126,12 @@ class Execution:
         ):
             self._account_for(item, call, report)
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        for preparation in self._preparations.values():
+            if preparation.redactor.finds(text := str(warning_message.message)):
+                warning_message.message = preparation.redactor.text(text)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:

@@ -115,7 +115,9 @@ def read_options(config: pytest.Config) -> Options:
 
     ini_folder = config.inipath.parent if config.inipath else config.rootpath
     # In addopts these are defaults, which must not fail a run of the unit tests alone.
-    demands = tuple(f"--agenteval-{name}" for name in ("fail-under", "baseline", "tags", "exclude-tags", "resume"))
+    demands = tuple(
+        f"--agenteval-{name}" for name in ("fail-under", "baseline", "tags", "exclude-tags", "agent", "resume")
+    )
     options = Options(
         config=path(get("config")) or path(config.getini("agenteval_config"), ini_folder),
         insists=bool(get("config")) or any(str(arg).startswith(demands) for arg in config.invocation_params.args),

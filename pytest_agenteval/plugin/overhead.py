@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 
+import pytest
+
 
 class OwnModules:
     """Finds our modules before pytest's import hook does.
@@ -18,9 +20,12 @@ class OwnModules:
     def find_spec(name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         return PathFinder.find_spec(name, path) if name.startswith("pytest_agenteval.") else None
 
-    @classmethod
-    def install(cls) -> None:
-        sys.meta_path[:] = [cls, *(finder for finder in sys.meta_path if finder is not cls)]
+    def install(self, config: pytest.Config) -> None:
+        sys.meta_path.insert(0, self)
+        config.add_cleanup(self._remove)
+
+    def _remove(self) -> None:
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
 
 
 @contextlib.contextmanager

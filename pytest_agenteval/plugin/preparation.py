@@ -128,8 +128,12 @@ class Preparation:
             self.problems.add(self.suite.place_of("agents"), f"there is no agent {name!r}. {suggest(name, names)}")
 
     def _redacted(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        # The gate goes by tags, and a password such as `postgres` may well be one. pytest shows these anyway.
         return [
-            self.redactor.data(each) | {"id": each["id"]} if self.redactor.finds(each) else each for each in records
+            self.redactor.data(each) | {key: each[key] for key in ("id", "tags", "file") if key in each}
+            if self.redactor.finds(each)
+            else each
+            for each in records
         ]
 
     def _callers(self, items: Sequence[TaskItem]) -> dict[Blueprint, bool]:
@@ -182,9 +186,9 @@ class Preparation:
         for item in items:
             if (agent := self._agent(item.agent)) is None:
                 continue
-            assignment = self.assembly.assign(item.run_key, item.agent, agent, item.entry)
-            item.assignment = assignment = checker.adapt(assignment, self.suite) if checker else assignment
             try:
+                assignment = self.assembly.assign(item.run_key, item.agent, agent, item.entry)
+                item.assignment = assignment = checker.adapt(assignment, self.suite) if checker else assignment
                 item.needs = self.needs_of(item, assignment)
                 item.fixturenames += assignment.fixture_names
             except EvalError as error:

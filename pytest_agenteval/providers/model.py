@@ -65,8 +65,9 @@ class Model:
         # Only what the user set is sent: models refuse settings that they do not support, even at the default.
         chosen = {"temperature": settings.temperature, self.wire.cap_key(host.id if host else ""): settings.max_tokens}
         self._options = {name: value for name, value in chosen.items() if value is not None} | settings.extra_body
-        variables = [host.key_variable] if host else []
-        key = settings.api_key or _first_set(*variables, f"{provider.upper()}_API_KEY")
+        # One vendor's key is not sent to another, unless the environment itself pairs it with that URL.
+        usual = "" if host and settings.base_url else f"{provider.upper()}_API_KEY"
+        key = settings.api_key or _first_set(host.key_variable if host else "", usual)
         standard = _anthropic_headers(key, self._options) if provider == "anthropic" else _openai_headers(key, base)
         self._headers = make_headers(base, standard, settings.headers)
         self.missing_credential = (

@@ -135,7 +135,7 @@ class Blueprint:
 
 def with_judge(config: dict[str, Any], judge: dict[str, Any], place: Place) -> dict[str, Any]:
     """A grader's settings over the suite's `judge`. A grader that names another provider inherits nothing."""
-    if config.get("provider") not in (None, judge.get("provider", "openai")) and "provider" in judge:
+    if config.get("provider") not in (None, judge.get("provider", "openai")):
         return config
     merged = source.Mapping(place)
     for part in (judge, config):

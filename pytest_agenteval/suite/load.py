@@ -2,6 +2,7 @@
 
 import dataclasses
 import glob
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,7 +84,7 @@ def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> 
 
 
 def matching_files(folder: Path, pattern: str) -> list[Path]:
-    if (literal := absolute(folder, pattern)).is_file():
+    if os.path.isfile(literal := absolute(folder, pattern)):
         return [literal]
     paths = (absolute(folder, found) for found in glob.glob(pattern, root_dir=folder, recursive=True))
     return sorted(path for path in paths if path.is_file())
@@ -201,5 +202,5 @@ def _contradictions(task: Task, data: Mapping, base_dir: Path) -> Iterator[str]:
     if not (task.turns or task.input.messages or task.input.params or given.get("prompt") is not None):
         yield "there is nothing to ask. Give it a prompt, messages or turns."
     for folder in (task.workspace.copy, task.workspace.overlay) if task.workspace else ():
-        if folder is not None and not absolute(base_dir, folder).is_dir():
+        if folder is not None and not os.path.isdir(absolute(base_dir, folder)):
             yield f"the workspace folder {folder!r} does not exist. Paths start from the suite file's folder."

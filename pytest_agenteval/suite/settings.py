@@ -16,6 +16,15 @@ Format = Literal["table", "json", "html", "markdown", "all"]
 ShellCommand = Annotated[str, BeforeValidator(as_typed)]
 
 
+def _path(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("holds a NUL character, which no path can. Put a path with backslashes in single quotes")
+    return text
+
+
+PathText = Annotated[str, AfterValidator(_path)]
+
+
 def _encoding(name: str) -> str:
     try:
         "".encode(name)
@@ -90,7 +99,7 @@ class Cache(Section):
     """The reply cache. `watch` and `version` say when the agent's code has changed."""
 
     enabled: bool = False
-    dir: str = ""
+    dir: PathText = ""
     ttl: Duration = 24 * 3600.0
     watch: Words = field(default_factory=list)
     # With its variable unset, a version would never change, so it counts as no version.
@@ -116,7 +125,7 @@ class GateRules(Section):
 
     fail_under: Rate | None = None
     tags: dict[str, Rate] = field(default_factory=dict)
-    baseline: str = ""
+    baseline: PathText = ""
     max_broken_tasks: Count | None = None
 
     @property
@@ -135,15 +144,15 @@ class Output(Section):
     format: Annotated[list[Format], BeforeValidator(listed, json_schema_input_type=list[Format] | Format)] = field(
         default_factory=lambda: ["table"]
     )
-    dir: str = "./results"
-    db: str = ""
+    dir: PathText = "./results"
+    db: PathText = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TaskSource(Section):
     """A file or glob of tasks. `task` is a template that each row of a dataset fills."""
 
-    path: Name
+    path: Annotated[Name, AfterValidator(_path)]
     task: Config | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
 

@@ -59,8 +59,14 @@ def _spellings(secret: str) -> set[str]:
     return {secret, repr(secret)[1:-1], quote(raw), quote(raw, safe=""), quote_plus(raw), *in_json}
 
 
+def _abridged(secret: str) -> str:
+    """A pattern for either end of it beside an ellipsis, which is how pytest and pydantic shorten a long value."""
+    start, end = re.escape(secret[:SHORTEST_HUNTED]), re.escape(secret[-SHORTEST_HUNTED:])
+    return rf"{start}\S{{0,200}}?(?=\.\.\.)|(?<=\.\.\.)[^\s.]\S{{0,200}}?(?<={end})"
+
+
 class Redactor:
-    """Masks the given secrets and those of the environment, also when they are URL-encoded or escaped."""
+    """Masks the given secrets and those of the environment, also when they are URL-encoded, escaped or abridged."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         from_environment = (value for name, value in os.environ.items() if is_secret(name))
@@ -68,17 +74,18 @@ class Redactor:
         self.secrets = sorted(secret for secret in found if len(secret) >= SHORTEST_HUNTED)
         self._spellings = sorted({form for secret in self.secrets for form in _spellings(secret)}, key=len)[::-1]
         self._in_json = {json.dumps(form)[1:-1] for form in self._spellings}
+        self._abridged = re.compile("|".join(map(_abridged, self.secrets)))
 
     def text(self, text: str) -> str:
         for spelling in self._spellings:
             text = text.replace(spelling, MASK)
-        return text
+        return self._abridged.sub(MASK, text) if self.secrets and "..." in text else text
 
     def finds(self, data: Any) -> bool:
         if not self._in_json:
             return False
         text = json.dumps(data)
-        return any(spelling in text for spelling in self._in_json)
+        return any(each in text for each in self._in_json) or bool("..." in text and self._abridged.search(text))
 
     def data(self, data: Any) -> Any:
         return self._mask(data) if self.finds(data) else data

@@ -35,7 +35,11 @@ class Function:
         self._positional: list[str] = []
         self._takes_any = False
         self.fixture_names: list[str] = []
-        for position, (name, parameter) in enumerate(inspect.signature(self.function).parameters.items()):
+        try:
+            parameters = inspect.signature(self.function).parameters
+        except ValueError:
+            raise EvalError(f"the parameters of {target} cannot be read. Call it from a function of your own") from None
+        for position, (name, parameter) in enumerate(parameters.items()):
             if parameter.kind is parameter.VAR_KEYWORD:
                 self._takes_any = True
                 continue
