@@ -13,7 +13,7 @@ KINDS = {"steady": (0.4, 0.1), "mixed": (1.6, 0.4), "noisy": (4.0, 1.0)}
 
 def simulation():
     """A drop lowers every task's chance in proportion, by 10 points overall. A break takes the best task to 0."""
-    yield "| Tasks | Size | False alarms | Any drop | Drop caught | Break caught | Interval covers |"
+    yield "| Suite | Tasks x trials | False alarms | Any drop | Drop caught | Break caught | Interval covers |"
     for kind, shape in KINDS.items():
         for tasks, trials in SIZES:
             generator = random.Random(f"{kind} {tasks} {trials}")

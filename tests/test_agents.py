@@ -12,7 +12,7 @@ from harness import eventually, python, task, tasks
 from servers import Raw, Server, anthropic, chat, error, responses, shaped
 
 from pytest_agenteval.model.usage import Usage
-from pytest_agenteval.providers import hosts
+from pytest_agenteval.providers import services
 from pytest_agenteval.providers.failures import retry_after
 from pytest_agenteval.providers.model import Model, ModelSettings
 
@@ -184,7 +184,7 @@ def test_known_models_are_priced_and_others_are_unknown(project):
     assert cost(project.model(model="deepseek-r1:7b")) is None
     usage["cost"] = 0.25
     assert cost(project.model()) == 0.25
-    assert hosts.seller(None, "gpt-oss:20b") is None
+    assert services.seller(None, "gpt-oss:20b") is None
 
 
 def test_a_retry_date_is_understood():

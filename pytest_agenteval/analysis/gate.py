@@ -1,6 +1,6 @@
 """The one place where a run is judged. Exit status and reports only show what is decided here."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from pytest_agenteval.analysis.comparison import Tally, compare, explain, tallies
 from pytest_agenteval.model.results import Check, Comparison, Gate, Summary, TaskResult
@@ -34,11 +34,11 @@ def decide(
     summary.gate = Gate(passed=all(verdicts) if verdicts else None, checks=checks)
 
 
-def forgives(summary: Summary, rules: GateRules, task: TaskResult, *, lenient: bool) -> bool:
-    """Whether a failed task leaves the exit status at 0. `lenient` is AgentEval's way: without a gate, it does."""
+def is_green(summary: Summary, rules: GateRules, failed: Iterable[TaskResult], *, lenient: bool) -> bool:
+    """Whether a run with these failed tasks exits with 0. `lenient` is AgentEval's way: without a gate, it does."""
     if summary.gate.passed is False:
         return False
-    return summary.shard is not None or rules.covers(task.tags) or (lenient and not rules.is_set)
+    return summary.shard is not None or (lenient and not rules.is_set) or all(rules.covers(t.tags) for t in failed)
 
 
 def soundness(summary: Summary) -> Iterator[Check]:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from pytest_agenteval.cli.project import config_option, layout, suite_file
-from pytest_agenteval.engine.books import CACHE_NAME, STORE_NAME
+from pytest_agenteval.engine.registry import CACHE_NAME, STORE_NAME
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.results import RunResult
 from pytest_agenteval.reports.terminal import Line, Page

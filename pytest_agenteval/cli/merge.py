@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from pytest_agenteval.analysis.gate import decide, forgives
+from pytest_agenteval.analysis.gate import decide, is_green
 from pytest_agenteval.analysis.summary import summarize
 from pytest_agenteval.cli.archive import page, show
 from pytest_agenteval.model.errors import EvalError
@@ -46,8 +46,7 @@ def merge_command(
         rules = jsondata.load(GateRules, shards[0][0].rules | overrides | ({"baseline": baseline} if baseline else {}))
         run = _joined(shards, rules)
         failed = [task for task in run.tasks if not task.passed]
-        passed &= run.summary.gate.passed is not False
-        passed &= all(forgives(run.summary, rules, task, lenient=shards[0][0].lenient) for task in failed)
+        passed &= is_green(run.summary, rules, failed, lenient=shards[0][0].lenient)
         runs.append(run)
     for position, run in enumerate(runs):
         notes = write_reports(run, runs, {"json", *formats}, Path(output_dir, run.header.agent_name))

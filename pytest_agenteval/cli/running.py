@@ -11,7 +11,7 @@ import pytest
 from pytest_agenteval.cli.project import config_option, suite_file
 from pytest_agenteval.plugin.discovery import SUITE_NAMES, is_suite
 from pytest_agenteval.plugin.options import FLAGS, Flag
-from pytest_agenteval.plugin.state import Front
+from pytest_agenteval.plugin.state import CliInvocation
 
 F = TypeVar("F", bound=Callable[..., Any])
 FOR_CHECK = ("tags", "exclude-tags", "agent", "trials", "concurrency", "no-cache", "replay", "base-dir")
@@ -36,7 +36,7 @@ def _flags(flags: list[Flag]) -> Callable[[F], F]:
 @click.pass_context
 def run_command(context: click.Context, /, **given: Any) -> None:
     """Run a suite. Failed tasks give status 0 unless a gate is set."""
-    context.exit(pytest.main(_arguments(context, given), plugins=[Front(context.meta["typed"])]))
+    context.exit(pytest.main(_arguments(context, given), plugins=[CliInvocation(context.meta["typed"])]))
 
 
 @click.command("check")
@@ -48,7 +48,7 @@ def check_command(context: click.Context, /, **given: Any) -> None:
 
     checker = Checker()
     arguments = ["-q", "-n0", "--agenteval-mode=run", *_arguments(context, given)]
-    context.exit(pytest.main(arguments, plugins=[Front(context.meta["typed"], checker), checker]))
+    context.exit(pytest.main(arguments, plugins=[CliInvocation(context.meta["typed"], checker), checker]))
 
 
 def _arguments(context: click.Context, given: dict[str, Any]) -> list[str]:

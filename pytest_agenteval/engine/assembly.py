@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.engine.assignment import Assignment, Grader
+from pytest_agenteval.engine.assignment import SETUP_PARAMETERS, Assignment, Grader
 from pytest_agenteval.engine.component import Component
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.source import Place, typed
@@ -17,8 +17,6 @@ from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor, public, secrets_in
 from pytest_agenteval.support.targets import Function
-
-SETUP_PARAMETERS = ("task", "trial_index", "conversation_id", "workspace")
 
 
 class Assembly:
@@ -65,7 +63,7 @@ class Assembly:
                 self._components[blueprint] = None
         return self._components[blueprint]
 
-    def assign(self, run: str, spec: AgentSpec, agent: Component, entry: Entry) -> Assignment:
+    def assign(self, run_key: str, spec: AgentSpec, agent: Component, entry: Entry) -> Assignment:
         task, graders = entry.task, []
         for grader_spec, turn in self._grader_specs(task):
             if (blueprint := self._blueprint("grader", grader_spec)) and (built := self.build(blueprint, "grade")):
@@ -75,7 +73,7 @@ class Assembly:
             graders = [each for each in graders if each.turn or not each.component.objection("cannot_grade", task)]
         user = self._user() if task.user else None
         return Assignment(
-            run=run,
+            run_key=run_key,
             entry=entry,
             record=self.record(entry),
             agent_spec=spec,
@@ -102,8 +100,7 @@ class Assembly:
         return Redactor(secrets_in([agents, configs, self.suite.settings.judge, self.suite.raw.get("hooks")]))
 
     def instances(self) -> list[Any]:
-        built = [each for component in self._components.values() if component for each in component.family]
-        return [component.instance for component in built if component.instance is not None]
+        return [each for component in self._components.values() if component for each in component.instances]
 
     def _grader_specs(self, task: Task) -> Iterator[tuple[GraderSpec, int | None]]:
         for number, turn in enumerate(task.turns, 1):

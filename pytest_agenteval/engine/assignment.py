@@ -10,6 +10,8 @@ from pytest_agenteval.suite.load import Entry
 from pytest_agenteval.suite.settings import AgentSpec
 from pytest_agenteval.support.targets import Function
 
+SETUP_PARAMETERS = ("task", "trial_index", "conversation_id", "workspace")
+
 
 class Grader(NamedTuple):
     spec: GraderSpec
@@ -28,7 +30,7 @@ class Grader(NamedTuple):
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
 class Assignment:
-    run: str
+    run_key: str
     entry: Entry
     record: dict[str, Any]  # the task as reports show it
     agent_spec: AgentSpec

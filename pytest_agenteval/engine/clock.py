@@ -37,7 +37,7 @@ class Clock:
             if not self._pauses:
                 self._time_paused += time.monotonic() - self._paused_at
 
-    async def apart(self, work: Awaitable[T], seconds: float | None) -> T:
+    async def with_own_timeout(self, work: Awaitable[T], seconds: float | None) -> T:
         """Await an agent's or a grader's work. If it has a timeout of its own, that applies and ours does not."""
         if seconds is None:
             return await work

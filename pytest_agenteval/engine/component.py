@@ -51,8 +51,9 @@ class Component:
         return self._variants[key]
 
     @property
-    def family(self) -> list["Component"]:
-        return [self, *self._variants.values()]
+    def instances(self) -> list[Any]:
+        """One for each set of fixture values that it has been given."""
+        return [each.instance for each in (self, *self._variants.values()) if each.instance is not None]
 
     @property
     def fixture_names(self) -> list[str]:

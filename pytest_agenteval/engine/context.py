@@ -12,7 +12,7 @@ from pytest_agenteval.engine.clock import Clock
 from pytest_agenteval.engine.component import Component
 from pytest_agenteval.engine.job import Job, Services
 from pytest_agenteval.engine.requests import Requests
-from pytest_agenteval.engine.usercode import TrialThread, watched
+from pytest_agenteval.engine.usercode import TrialThread, timed_steps
 from pytest_agenteval.model.context import Request
 from pytest_agenteval.model.trial import Step, now
 from pytest_agenteval.model.usage import Usage
@@ -42,7 +42,7 @@ class Context:
         self.steps: list[Step] = []
         self.clock = Clock()
         self.requests = Requests(job, index, services, self.clock, fresh=fresh)
-        self._run, self._services, self._thread = job.assignment.run, services, thread
+        self._run_key, self._services, self._thread = job.assignment.run_key, services, thread
         self._caller = job.assignment.agent
 
     @property
@@ -57,7 +57,7 @@ class Context:
         result = bound() if inspect.iscoroutinefunction(bound) else await self._thread.call(bound)
         if not inspect.isawaitable(result):
             return result
-        return await (result if is_ours(bound.func) else watched(result, self._count_blocking))
+        return await (result if is_ours(bound.func) else timed_steps(result, self._count_blocking))
 
     def record(self, kind: str, role: str, content: str) -> None:
         self.steps.append(Step(type=kind, role=role, content=content, timestamp=now()))
@@ -79,7 +79,7 @@ class Context:
             services.blocked_seconds += seconds
             if services.blocked_seconds > BLOCKING_TOTAL_SECONDS:
                 services.coordinator.note(
-                    self._run,
+                    self._run_key,
                     "warning: an async function blocked the event loop, which holds up every other trial."
                     " Await its slow calls, or define it with plain `def` to get a thread",
                 )

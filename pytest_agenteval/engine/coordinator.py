@@ -56,49 +56,49 @@ class Coordinator:
         self._in_flight: set[tuple[str, str, str, int]] = set()
         self._claims: dict[tuple[str, str, int], str] = {}
 
-    async def admit(self, worker: str, run: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
+    async def admit(self, worker: str, run_key: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
         """Wait for a slot. Every call must be followed by `finish`. A rerun has no fingerprint."""
-        record, limits = self.runs[run], self.limits[run]
+        run, limits = self.runs[run_key], self.limits[run_key]
         # Under `--dist each`, every worker has every task, and only the first to ask pays for a trial.
-        while self._claims.setdefault((run, task_id, index), worker) != worker:
+        while self._claims.setdefault((run_key, task_id, index), worker) != worker:
             await asyncio.sleep(0.01)
-        if fingerprint and (saved := record.saved(task_id, index, fingerprint)):
+        if fingerprint and (saved := run.saved(task_id, index, fingerprint)):
             return {"verdict": "saved", "record": saved}
         await limits.slots.acquire()
-        self._in_flight.add((worker, run, task_id, index))
-        record.halted = record.halted or limits.over_budget()
-        return {"verdict": "session stopped" if self.session_stopped else "run stopped" if record.halted else "go"}
+        self._in_flight.add((worker, run_key, task_id, index))
+        run.halted = run.halted or limits.over_budget()
+        return {"verdict": "session stopped" if self.session_stopped else "run stopped" if run.halted else "go"}
 
-    def finish(self, worker: str, run: str, task_id: str, index: int, fingerprint: str, record: Any) -> None:
+    def finish(self, worker: str, run_key: str, task_id: str, index: int, fingerprint: str, record: Any) -> None:
         """The slot is freed only once the trial is saved, which bounds what a kill can lose."""
         if record:
-            self.runs[run].record(record, fingerprint)
-        if self._claims.get((run, task_id, index)) == worker:
-            del self._claims[run, task_id, index]
-        if (key := (worker, run, task_id, index)) in self._in_flight:
+            self.runs[run_key].record(record, fingerprint)
+        if self._claims.get((run_key, task_id, index)) == worker:
+            del self._claims[run_key, task_id, index]
+        if (key := (worker, run_key, task_id, index)) in self._in_flight:
             self._in_flight.remove(key)
-            self.limits[run].slots.release()
+            self.limits[run_key].slots.release()
 
-    async def recall(self, run: str, task_id: str, index: int, key: str, cacheable: bool) -> dict[str, Any] | None:
+    async def recall(self, run_key: str, task_id: str, index: int, key: str, cacheable: bool) -> dict[str, Any] | None:
         """A reply that this run paid for before it was interrupted, or else one from the cache."""
-        record, cache = self.runs[run], self.limits[run].cache
-        with record.saving():
-            if record.resumed and (reply := record.store.call((record.header.id, task_id, index), key)):
+        run, cache = self.runs[run_key], self.limits[run_key].cache
+        with run.saving():
+            if run.resumed and (reply := run.store.call((run.header.id, task_id, index), key)):
                 return {"reply": reply, "cached": False}
         reply = cache.get(key) if cache and cacheable else None
         return reply and {"reply": reply, "cached": True}
 
-    async def over_budget(self, run: str) -> str:
+    async def over_budget(self, run_key: str) -> str:
         """Why a trial under way may not ask its agent again, if so."""
-        if reason := self.limits[run].over_budget():
-            self.runs[run].halt(reason)
+        if reason := self.limits[run_key].over_budget():
+            self.runs[run_key].halt(reason)
         return reason
 
-    async def pace(self, run: str, endpoint: str, by_agent: bool) -> int:
+    async def pace(self, run_key: str, endpoint: str, by_agent: bool) -> int:
         """Wait for a request's turn. The result is for `refused`."""
-        limits = self.limits[run]
+        limits = self.limits[run_key]
         throttle = limits.throttles[endpoint]
-        self.runs[run].save_calls()
+        self.runs[run_key].save_calls()
         await throttle.wait()
         if by_agent and limits.execution.rate_limit_rps:
             limits.pacer.not_before = throttle.not_before
@@ -108,7 +108,7 @@ class Coordinator:
 
     def answered(
         self,
-        run: str,
+        run_key: str,
         task_id: str,
         index: int,
         endpoint: str,
@@ -117,43 +117,43 @@ class Coordinator:
         reply: Any,
         cacheable: bool,
     ) -> None:
-        record, limits = self.runs[run], self.limits[run]
+        run, limits = self.runs[run_key], self.limits[run_key]
         limits.throttles[endpoint].succeeded()
         limits.spend(cost)
-        if reply and record.stored:
+        if reply and run.stored:
             # Most trials end right after their last call, which then need not be written at all.
-            record.hold_call(task_id, index, key, reply)
-            asyncio.get_running_loop().call_soon(record.save_calls)
+            run.hold_call(task_id, index, key, reply)
+            asyncio.get_running_loop().call_soon(run.save_calls)
         if reply and cacheable and limits.cache:
             limits.cache.put(key, reply)
 
-    async def refused(self, run: str, endpoint: str, slowdowns: int, delay: float) -> int:
+    async def refused(self, run_key: str, endpoint: str, slowdowns: int, delay: float) -> int:
         """Slow down after a 429. Returns how many requests the endpoint has answered."""
-        limits = self.limits[run]
+        limits = self.limits[run_key]
         throttle = limits.throttles[endpoint]
         throttle.refused(slowdowns, delay)
-        self.runs[run].note("a request was refused with HTTP 429, and the run slowed down")
+        self.runs[run_key].note("a request was refused with HTTP 429, and the run slowed down")
         return throttle.successes
 
-    async def is_hopeless(self, run: str, endpoint: str) -> bool:
+    async def is_hopeless(self, run_key: str, endpoint: str) -> bool:
         """Count a failure that suggests a wrong URL or a stopped server."""
-        limits = self.limits[run]
+        limits = self.limits[run_key]
         limits.suspicions[endpoint] += 1
         return limits.suspicions[endpoint] >= HOPELESS_AFTER and not limits.throttles[endpoint].successes
 
-    def note(self, run: str, text: str) -> None:
-        self.runs[run].note(text)
+    def note(self, run_key: str, text: str) -> None:
+        self.runs[run_key].note(text)
 
-    def skip(self, run: str, task_id: str) -> None:
-        self.runs[run].skip(task_id)
+    def skip(self, run_key: str, task_id: str) -> None:
+        self.runs[run_key].skip(task_id)
 
-    def lose(self, run: str, task_id: str, reason: str) -> None:
-        self.runs[run].lose(task_id, reason)
+    def lose(self, run_key: str, task_id: str, reason: str) -> None:
+        self.runs[run_key].lose(task_id, reason)
 
-    def stop(self, run: str, reason: str) -> None:
+    def stop(self, run_key: str, reason: str) -> None:
         """Start no more trials, after an error that cannot heal."""
-        if not self.runs[run].halted:
-            self.runs[run].halt(f"it stopped on an error that no retry can mend: {reason}")
+        if not self.runs[run_key].halted:
+            self.runs[run_key].halt(f"it stopped on an error that no retry can mend: {reason}")
 
     def stop_session(self, reason: str) -> None:
         self.session_stopped = True
@@ -174,7 +174,7 @@ class Coordinator:
     def worker_died(self, worker: str) -> None:
         """Its trials in flight become errors. Run again, the one that killed it would kill its replacement too."""
         for key in [key for key in self._in_flight if key[0] == worker]:
-            _, run, task_id, index = key
-            self.runs[run].lose(task_id, f"the worker {worker} crashed", index)
+            _, run_key, task_id, index = key
+            self.runs[run_key].lose(task_id, f"the worker {worker} crashed", index)
             self.finish(*key, "", None)
         self._claims = {trial: owner for trial, owner in self._claims.items() if owner != worker}

@@ -23,7 +23,9 @@ async def grade(grader: Grader, output: AgentOutput, context: Context) -> GradeR
         work = context.invoke(
             component, grader.view_of(context.task), copy.deepcopy(output) if component.runs_user_code else output
         )
-        result = _checked(await context.clock.apart(work, None if component.own_requests else component.timeout))
+        result = _checked(
+            await context.clock.with_own_timeout(work, None if component.own_requests else component.timeout)
+        )
     except FatalError as error:
         raise FatalError(f"the {spec.type} grader: {error}") from None
     except BaseException as error:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.engine.assignment import Assignment
-from pytest_agenteval.engine.coordinator import Coordinator, Ticket
+from pytest_agenteval.engine.coordinator import Coordinator
 from pytest_agenteval.engine.usercode import Inbox
 from pytest_agenteval.engine.workspace import folder_digest
 from pytest_agenteval.model.trial import Trial
@@ -78,7 +78,7 @@ class Job:
     counted: bool = True  # false for a rerun, which leaves the run's figures alone
     inbox: Inbox = field(default_factory=queue.SimpleQueue)
     trials: list[Trial] = field(default_factory=list)
-    refusal: Ticket | None = None  # why some trials did not run
+    refusal: str = ""  # the verdict that kept some trials from running
     settled: int = 0
     cancelled: bool = False
     started: asyncio.Task[None] | None = None

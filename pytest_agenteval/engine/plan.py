@@ -46,7 +46,7 @@ class SuitePlan:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Surroundings:
+class SessionOptions:
     """What the command line and this machine add to the plans."""
 
     rootdir: Path

@@ -31,7 +31,7 @@ class BrokenConversation(Exception):
 class Requests:
     def __init__(self, job: Job, index: int, services: Services, clock: Clock, *, fresh: bool) -> None:
         self._job, self._index, self._services, self._clock, self._fresh = job, index, services, clock, fresh
-        self._run, self._coordinator = job.assignment.run, services.coordinator
+        self._run_key, self._coordinator = job.assignment.run_key, services.coordinator
         self.agent_usage = self.judge_usage = self.spent = NO_USAGE
         self.agent_calls_cached = 0
         self._agent_calls_recalled = 0
@@ -47,7 +47,7 @@ class Requests:
         # A stale reply would make a regression look like its baseline.
         distrusted = by_agent and services.settings.gate.baseline and may_be_stale(job.assignment, services.settings)
         cacheable = reusable and services.settings.cache.enabled and not distrusted
-        place = self._run, job.assignment.task.id, self._index
+        place = self._run_key, job.assignment.task.id, self._index
 
         known = None
         if (cacheable or (reusable and services.resuming)) and not (by_agent and self._fresh):
@@ -65,10 +65,10 @@ class Requests:
             raise BrokenConversation
         # A long conversation stops at the cap. A finished one is still judged, or it would have been paid for in vain.
         capped = by_agent and self.agent_usage.calls and services.settings.execution.max_cost_usd is not None
-        if capped and (reason := await self._coordinator.over_budget(self._run)):
+        if capped and (reason := await self._coordinator.over_budget(self._run_key)):
             raise EvalError(f"stopped midway: {reason}")
 
-        endpoint = request.endpoint or self._run
+        endpoint = request.endpoint or self._run_key
         reply = await self._send(request, endpoint, by_agent)
         usage = self._count(reply, by_agent, began, cached=False)
         storable = None
@@ -85,10 +85,10 @@ class Requests:
         successes_seen = math.inf
         while True:
             with self._clock.paused():
-                slowdowns = await self._coordinator.pace(self._run, endpoint, by_agent)
+                slowdowns = await self._coordinator.pace(self._run_key, endpoint, by_agent)
             began = time.monotonic()
             try:
-                value = await self._clock.apart(request.send(), request.timeout)
+                value = await self._clock.with_own_timeout(request.send(), request.timeout)
                 return Reply(value=value, latency=time.monotonic() - began, usage=self._usage(request, value, by_agent))
             except (EvalError, ConnectionError, TimeoutError) as raised:
                 error = self._classify(raised)
@@ -102,7 +102,7 @@ class Requests:
             with self._clock.paused():
                 if error.throttled:
                     # While other requests get through, a refusal is only our turn to wait.
-                    successes = await self._coordinator.refused(self._run, endpoint, slowdowns, delay)
+                    successes = await self._coordinator.refused(self._run_key, endpoint, slowdowns, delay)
                     refusals = 0 if successes > successes_seen else refusals + 1
                     successes_seen = successes
                 else:
@@ -119,7 +119,7 @@ class Requests:
         return (EvalError if self._job.has_side_effects else TransientError)(describe(error))
 
     async def _final(self, error: EvalError, endpoint: str) -> EvalError:
-        if error.suspect and await self._coordinator.is_hopeless(self._run, endpoint):
+        if error.suspect and await self._coordinator.is_hopeless(self._run_key, endpoint):
             return FatalError(f"every request has failed, the last with: {error}")
         return error
 
@@ -148,5 +148,5 @@ class Requests:
             return data
         # Stored with the secret masked, it could later pass a grader that looks for leaks.
         if cacheable:
-            self._coordinator.note(self._run, "warning: a reply that holds a secret was not cached")
+            self._coordinator.note(self._run_key, "warning: a reply that holds a secret was not cached")
         return None

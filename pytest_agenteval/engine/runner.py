@@ -92,7 +92,7 @@ class Runner:
     async def _settle(self, job: Job, index: int, thread: TrialThread) -> None:
         services, task = self.services, job.assignment.task
         job.fingerprint = job.fingerprint or fingerprint(job.assignment, services)
-        place = services.worker, job.assignment.run, task.id, index
+        place = services.worker, job.assignment.run_key, task.id, index
         trial = record = None
         try:
             ticket = await self._coordinator.admit(*place, job.fingerprint if job.counted else None)
@@ -100,7 +100,7 @@ class Runner:
                 await self._before(job, index)
                 trial, record = self._redacted(await run_trial(job, index, services, thread))
                 if trial.stopped_run:
-                    self._coordinator.stop(job.assignment.run, trial.error)
+                    self._coordinator.stop(job.assignment.run_key, trial.error)
         finally:
             self._coordinator.finish(*place, job.fingerprint, record if job.counted else None)
         if trial:
@@ -111,7 +111,7 @@ class Runner:
         elif ticket["verdict"] == "saved":
             job.trials.append(jsondata.load(Trial, ticket["record"]))
         else:
-            job.refusal = ticket
+            job.refusal = ticket["verdict"]
         job.settled += 1
         if job.settled == task.trials_per_task:
             await self._after(job)
@@ -145,7 +145,7 @@ class Runner:
     async def _hook(self, job: Job, event: str, **fields: Any) -> None:
         hooks, task = self.services.settings.hooks, job.assignment.task
         if getattr(hooks, event):
-            note = functools.partial(self._coordinator.note, job.assignment.run)
+            note = functools.partial(self._coordinator.note, job.assignment.run_key)
             await run_hook(
                 hooks, event, {"task_id": task.id, "task_name": task.name, **fields}, self.services.base_dir, note
             )

@@ -11,6 +11,7 @@ from typing import Any
 
 from pytest_agenteval.agents import reported
 from pytest_agenteval.engine import capture, workspace
+from pytest_agenteval.engine.assignment import SETUP_PARAMETERS
 from pytest_agenteval.engine.clock import Clock
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.grading import grade, weighted_score
@@ -109,7 +110,7 @@ class _Attempt:
         if (setup := self.assignment.setup) is None:
             return
         context = self.context
-        values = {name: getattr(context, name) for name in ("task", "trial_index", "conversation_id", "workspace")}
+        values = {name: getattr(context, name) for name in SETUP_PARAMETERS}
         context.state = await context.call(setup.bind(values, context.fixtures))
         if inspect.isgenerator(steps := context.state) or inspect.isasyncgen(steps):
             context.state = await self._advance(steps)

@@ -88,7 +88,7 @@ def _serve_and_tidy(inbox: Inbox) -> None:
 
 
 @types.coroutine
-def watched(awaitable: Awaitable[Any], on_step: Callable[[float], None]) -> Generator[Any, Any, Any]:
+def timed_steps(awaitable: Awaitable[Any], on_step: Callable[[float], None]) -> Generator[Any, Any, Any]:
     """Await a user's coroutine, and tell how long each of its steps kept the loop to itself."""
     steps = awaitable.__await__()
     resume: Callable[[], Any] = functools.partial(next, steps)

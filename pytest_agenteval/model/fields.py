@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler, WithJsonSchema
 from pydantic_core import CoreSchema, core_schema
 
-from pytest_agenteval.model.source import Mapping, Place, typed
+from pytest_agenteval.model.source import LinedDict, Place, typed
 
 UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 DURATION_PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(UNIT_SECONDS)})")
@@ -84,7 +84,7 @@ class Section:
 
         def read(data: Any, validate: Callable[[Any], Section]) -> Section:
             section = validate(tidy(data, known))
-            if isinstance(data, Mapping):
+            if isinstance(data, LinedDict):
                 object.__setattr__(section, "place", data.place)
             return section
 

@@ -15,7 +15,7 @@ class Place(NamedTuple):
     line: int
 
 
-class Mapping(dict[str, Any]):
+class LinedDict(dict[str, Any]):
     """A mapping from a file, with the line of each key."""
 
     __slots__ = ("lines", "place")
@@ -28,7 +28,7 @@ class Mapping(dict[str, Any]):
         return Place(self.place.file, self.lines.get(key, self.place.line))
 
 
-class Sequence(list[Any]):
+class LinedList(list[Any]):
     """A list from a file, with the line of each entry."""
 
     __slots__ = ("lines", "place")

@@ -68,10 +68,10 @@ class Checker:
 
     def adapt(self, real: Assignment, suite: Suite) -> Assignment:
         self._count_calls(real)
-        if (path := suite.settings.gate.baseline) and real.run not in self._baselines:
-            self._baselines[real.run] = baseline_at(absolute(suite.base_dir, path), real.agent_spec.name)
+        if (path := suite.settings.gate.baseline) and real.run_key not in self._baselines:
+            self._baselines[real.run_key] = baseline_at(absolute(suite.base_dir, path), real.agent_spec.name)
         # With several agents, the examples are graded once.
-        is_first = self._firsts.setdefault((real.entry.place, real.task.id), real.run) == real.run
+        is_first = self._firsts.setdefault((real.entry.place, real.task.id), real.run_key) == real.run_key
         examples = real.task.examples if is_first else []
         task = dataclasses.replace(real.task, trials_per_task=1 + len(examples), examples=examples, user=None)
         changes: dict[str, Any] = {

@@ -11,7 +11,7 @@ from pytest_agenteval.engine.plan import ShardPlan, SuitePlan
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.plugin import builtin, markers, selection
 from pytest_agenteval.plugin.announcement import Announcement
-from pytest_agenteval.plugin.execution import Execution
+from pytest_agenteval.plugin.executor import Executor
 from pytest_agenteval.plugin.items import TaskFile, TaskItem
 from pytest_agenteval.plugin.overhead import gc_paused
 from pytest_agenteval.plugin.preparation import Preparation
@@ -30,7 +30,7 @@ ONLY_LOOKING = ("collectonly", "setuponly", "setupplan", "showfixtures", "show_f
 class Collection:
     def __init__(self, state: State) -> None:
         self._state = state
-        self.execution = Execution(state)
+        self.executor = Executor(state)
         self._suites: dict[Path, SuiteFiles] = {}
         self._marks: dict[SuiteFiles, dict[str, list[pytest.MarkDecorator]]] = {}
         self._owners: dict[Path, SuiteFiles] = {}
@@ -39,7 +39,7 @@ class Collection:
     @classmethod
     def register(cls, state: State) -> Self:
         collection = cls(state)
-        for name, plugin in (("builtin", builtin), ("collection", collection), ("execution", collection.execution)):
+        for name, plugin in (("builtin", builtin), ("collection", collection), ("executor", collection.executor)):
             state.config.pluginmanager.register(plugin, f"agenteval-{name}")
         return collection
 
@@ -88,7 +88,7 @@ class Collection:
         selection.drop_repeats(items)
         for item in items:
             if isinstance(item, TaskItem):
-                self._collected[item.file.files].append(item)
+                self._collected[item.files].append(item)
         if not self._state.options.resume:
             selection.deselect(config, items, lambda item: selection.filtered_out(item, self._state.options))
         return (yield)
@@ -105,11 +105,9 @@ class Collection:
                         plans += filter(None, [self._plan(files, session.items)])
                 except EvalError as error:
                     self._report(files, printable(str(error)))
-            if files in self._collected or (files.is_named and options.insists):
+            if files in self._collected or (files.is_named and options.requires_tasks):
                 self._report(files, self.problems_of(files))
-        session.items[:] = [
-            each for each in session.items if not (isinstance(each, TaskItem) and each.file.files.reported)
-        ]
+        session.items[:] = [each for each in session.items if not (isinstance(each, TaskItem) and each.files.reported)]
         if not any(config.getoption(name, False) for name in ("stepwise", "failedfirst", "newfirst")):
             selection.gather(session.items)
         announcement = Announcement(
@@ -124,7 +122,7 @@ class Collection:
             broken=any(files.reported for files in self._suites.values()),
         )
         if self._collected or announcement.broken:
-            self.execution.announce(announcement)
+            self.executor.announce(announcement)
 
     def _report(self, files: SuiteFiles, message: str) -> None:
         if message:
@@ -141,8 +139,8 @@ class Collection:
             preparation.check_agent_names()
         if files.problems:
             return None
-        mine = [item for item in items if isinstance(item, TaskItem) and item.file.files is files]
-        busy = {item.file.files for item in items if isinstance(item, TaskItem)}
+        mine = [item for item in items if isinstance(item, TaskItem) and item.files is files]
+        busy = {item.files for item in items if isinstance(item, TaskItem)}
         if (options.resume or options.baseline) and len(busy) > 1:
             option = "--agenteval-resume" if options.resume else "--agenteval-baseline"
             raise EvalError(
@@ -154,11 +152,11 @@ class Collection:
             mine, absent, shard, trials = self._resume(files, items)
         elif options.shard and mine:
             shard, share = selection.shard_of(mine, *options.shard)
-            selection.deselect(config, items, lambda item: item.file.files is files and item.entry.task.id not in share)
+            selection.deselect(config, items, lambda item: item.files is files and item.entry.task.id not in share)
             mine = [item for item in mine if item.entry.task.id in share]
         if not absent or any(config.getoption(name, False) for name in ONLY_LOOKING):
             return None
-        self.execution.adopt(preparation)
+        self.executor.adopt(preparation)
         preparation.prepare(mine)
         return None if files.problems else preparation.plan(mine, absent, shard, trials)
 
@@ -169,7 +167,7 @@ class Collection:
         suite, config = files.suite, self._state.config
         assert suite is not None
         base_dir = relative(suite.base_dir, config.rootpath)
-        earlier: dict[str, Any] = self.execution.to_resume(suite.settings.name, base_dir, suite.settings.output.db)
+        earlier: dict[str, Any] = self.executor.to_resume(suite.settings.name, base_dir, suite.settings.output.db)
         if not suite.settings.agents:
             earlier["tasks"] = {name or suite.agents[0].name: ids for name, ids in earlier["tasks"].items()}
         trials = self._state.options.trials or earlier["selection"]["trials"]

@@ -9,10 +9,10 @@ from typing import Any
 
 import pytest
 
-from pytest_agenteval.analysis.gate import forgives
-from pytest_agenteval.engine.books import Books
+from pytest_agenteval.analysis.gate import is_green
 from pytest_agenteval.engine.coordinator import Coordinator
-from pytest_agenteval.engine.plan import Surroundings
+from pytest_agenteval.engine.plan import SessionOptions
+from pytest_agenteval.engine.registry import RunRegistry
 from pytest_agenteval.plugin.announcement import Announcement
 from pytest_agenteval.plugin.live import LiveLine
 from pytest_agenteval.plugin.publishing import Publisher
@@ -36,7 +36,7 @@ class Host:
         self._remarks: list[str] = []
 
     @cached_property
-    def _books(self) -> Books:
+    def _registry(self) -> RunRegistry:
         config, options = self._config, self._state.options
         state_dir = None
         with contextlib.suppress(AttributeError, OSError):  # -p no:cacheprovider, or a read-only disk
@@ -47,32 +47,32 @@ class Host:
             if config.getoption("stepwise", False) and not config.getoption("stepwise_skip")
             else config.getoption("maxfail")
         )
-        around = Surroundings(
+        session_options = SessionOptions(
             rootdir=config.rootpath,
             state_dir=state_dir,
             db=options.db,
             baseline=options.baseline,
             resume=options.resume,
             maxfail=0 if config.getoption("reruns", 0) else maxfail or 0,
-            lenient=self._state.front is not None,
+            lenient=self._state.cli is not None,
             keep_history=self._state.checker is None,
         )
-        config.add_cleanup((books := Books(around)).close)
-        return books
+        config.add_cleanup((registry := RunRegistry(session_options)).close)
+        return registry
 
     @cached_property
     def _publisher(self) -> Publisher:
-        return Publisher(self._state, self._books)
+        return Publisher(self._state, self._registry)
 
     @property
     def coordinator(self) -> Coordinator:
-        return self._books.coordinator
+        return self._registry.coordinator
 
     def announce(self, announcement: Announcement) -> None:
         self._announced, self.has_announcement = announcement, True
 
     def to_resume(self, suite_name: str, base_dir: str, db: str) -> dict[str, Any]:
-        return self._books.to_resume(suite_name, base_dir, db)
+        return self._registry.to_resume(suite_name, base_dir, db)
 
     def deal(self, workers: int) -> list[list[int]]:
         """Each suite's tasks in turn, to no more workers than it has trials in flight."""
@@ -102,7 +102,7 @@ class Host:
             self._publisher.withdraw_summaries()
             self._live = LiveLine.start(self._config, self.coordinator)
         for run in runs:
-            self._loop.run(self._books.start(run))
+            self._loop.run(self._registry.start(run))
 
     def note_failure(self, report: pytest.TestReport) -> None:
         if task := getattr(report, "agenteval_task", None):
@@ -136,7 +136,7 @@ class Host:
             self._live.stop()
         for run, result in self._publisher.publish(interrupted=self.interrupted):
             with contextlib.suppress(KeyboardInterrupt):
-                self._loop.run(self._books.end(run, result))
+                self._loop.run(self._registry.end(run, result))
 
     def finish(self, session: pytest.Session) -> None:
         self.close()
@@ -145,7 +145,9 @@ class Host:
         if not announced.items and not announced.broken and not results:
             self._remarks += self._nothing_selected()
             named = self._config.getoption("agenteval_config")
-            if (self._state.options.insists and status == Status.OK) or (named and status == Status.TESTS_FAILED):
+            if (self._state.options.requires_tasks and status == Status.OK) or (
+                named and status == Status.TESTS_FAILED
+            ):
                 session.exitstatus = Status.NO_TESTS_COLLECTED
         elif status in (Status.OK, Status.NO_TESTS_COLLECTED) and results:
             # There may have been nothing to run because this shard's share is empty.
@@ -167,7 +169,7 @@ class Host:
         if not self._registered:
             self._registered = True
             for plan in self._announced.plans:
-                self._books.add(plan)
+                self._registry.add(plan)
 
     def _gates_forgive(self, session: pytest.Session) -> bool:
         """Only if our tasks account for every failure: pytest-cov, for one, fails a run with no report."""
@@ -176,13 +178,11 @@ class Host:
             return False
         if session.testsfailed != len(self._failed_tasks) or not self._failed_tasks:
             return False
-        if any(result.summary.gate.passed is False for result in results.values()):
-            return False
-        runs, lenient = self.coordinator.runs, self._books.around.lenient
-        return all(
-            forgives(results[key].summary, runs[key].suite.gate, runs[key].tasks[task_id], lenient=lenient)
-            for key, task_id in self._failed_tasks
-        )
+        for key, run in self.coordinator.runs.items():
+            failed = (run.tasks[task_id] for run_key, task_id in self._failed_tasks if run_key == key)
+            if not is_green(results[key].summary, run.suite.gate, failed, lenient=self._registry.options.lenient):
+                return False
+        return True
 
     def _forgiveness(self) -> str:
         gates = [result.summary.gate for result in self._publisher.results.values()]
@@ -194,10 +194,10 @@ class Host:
 
     def _nothing_selected(self) -> list[str]:
         announced, options = self._announced, self._state.options
-        if announced.collected and (options.insists or not self._state.session.testscollected):
+        if announced.collected and (options.requires_tasks or not self._state.session.testscollected):
             tags = f"The tags are: {some(announced.tags, 60)}" if announced.tags else "No task has a tag."
             return [f"No task was selected. {printable(tags)}"]
-        if not options.insists:
+        if not options.requires_tasks:
             return []
         if options.config:
             return ["No task was selected: none of the suite's task files is under the given paths."]

@@ -34,7 +34,7 @@ class Hosting:
     # Before xdist ends its workers and JUnit's file is written, and so that later plugins can still fail the run.
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not (self._state.host_if_any or self._state.options.insists):
+        if not (self._state.host_if_any or self._state.options.requires_tasks):
             return
         host = self._state.host
         for link in self._links.values():

@@ -74,25 +74,23 @@ def _free_name(wanted: str, taken: set[str]) -> str:
 
 class TaskItem(pytest.Function):
     autouse: list[str]
+    # Set by the preparation, unless the task is to be skipped.
     assignment: Assignment | None = None
     needs: fixtures.Needs | None = None
+    # Set by the executor.
     follower: "TaskItem | None" = None  # the next task that this process will run, with no other test between
-    job: Job | None = None
-    outcome: Outcome | None = None
-    attempts = 0
+    job: Job | None = None  # from the start of its trials, perhaps by an earlier item, until it has waited for them
+    outcome: Outcome | None = None  # once those trials have ended
+    attempts = 0  # how often pytest has reported it; another plugin may rerun it
 
-    def __init__(self, *, entry: Entry, agent: AgentSpec, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, *, parent: TaskFile, entry: Entry, agent: AgentSpec, **options: Any) -> None:
+        super().__init__(parent=parent, **options)
         self.entry, self.agent = entry, agent
-
-    @property
-    def file(self) -> TaskFile:
-        assert isinstance(self.parent, TaskFile)
-        return self.parent
+        self.files, self._executor = parent.files, parent.collection.executor
 
     @property
     def run_key(self) -> str:
-        return f"{self.file.files.key}@{self.agent.name}"
+        return self.files.run_key(self.agent)
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.entry.place.line - 1, self.name
@@ -102,10 +100,10 @@ class TaskItem(pytest.Function):
             return  # started by an earlier item, which set up the same session fixtures
         super().setup()
         if self.assignment:
-            self.file.collection.execution.resolve(self)
+            self._executor.resolve(self)
 
     def runtest(self) -> None:
-        outcome = self.file.collection.execution.run(self)
+        outcome = self._executor.run(self)
         self.user_properties[:] = dict([*self.user_properties, *outcome.properties]).items()
         for stream, text in outcome.captured.items():
             self.add_report_section("call", stream, text)
@@ -121,7 +119,7 @@ class TaskItem(pytest.Function):
             # Our frames say nothing to the user, and with --showlocals they could show a key.
             text = str(excinfo.value) if isinstance(excinfo.value, EvalError) else excinfo.exconly()
             text = str(excinfo.getrepr(style="short")) if self.config.getoption("fulltrace") else text
-            return printable(self.file.collection.execution.redactor_of(self).text(text))
+            return printable(self._executor.redactor_of(self).text(text))
         shown = excinfo.getrepr(style="value", chain=False)
         if self.outcome and (crash := shown.reprcrash):
             crash.path, crash.lineno, crash.message = str(self.path), self.entry.place.line, self.outcome.headline

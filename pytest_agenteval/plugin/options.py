@@ -5,10 +5,13 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
+
+from pytest_agenteval.model import limits
 
 MODES = ("run", "skip", "auto")
 
@@ -22,10 +25,10 @@ def rate(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a rate from 0 to 1, such as 0.8")
 
 
-def count(text: str) -> int:
-    if re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= 10_000:
+def count(most: int, text: str) -> int:
+    if re.fullmatch("[0-9]{1,5}", text) and 1 <= int(text) <= most:
         return int(text)
-    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 10000")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {most}")
 
 
 def shard(text: str) -> tuple[int, int]:
@@ -55,8 +58,8 @@ FLAGS = (
     Flag("tags", "A,B", "Run only the tasks that have one of these tags.", repeats=True),
     Flag("exclude-tags", "A,B", "Leave out the tasks that have one of these tags.", repeats=True),
     Flag("agent", "NAME", "Run only this one of the suite's agents.", repeats=True),
-    Flag("trials", "N", "Run every task this many times.", count),
-    Flag("concurrency", "N", "Keep this many trials in flight.", count),
+    Flag("trials", "N", "Run every task this many times.", partial(count, limits.TRIALS_PER_TASK)),
+    Flag("concurrency", "N", "Keep this many trials in flight.", partial(count, limits.CONCURRENCY)),
     Flag("no-cache", "", "Neither read nor write cached replies."),
     Flag("replay", "", "Use cached replies alone: no keys, no calls, and a miss is an error."),
     Flag("resume", "ID", "Finish an earlier run, named by the start of its id or by 'last'."),
@@ -84,7 +87,7 @@ def add_options(parser: pytest.Parser) -> None:
 @dataclass(frozen=True, kw_only=True)
 class Options:
     config: Path | None
-    insists: bool  # the user asked for an evaluation, so selecting no task must not pass
+    requires_tasks: bool  # the user asked for an evaluation, so selecting no task must not pass
     fail_under: float | None
     tags: list[str]
     exclude_tags: list[str]
@@ -120,7 +123,8 @@ def read_options(config: pytest.Config) -> Options:
     )
     options = Options(
         config=path(get("config")) or path(config.getini("agenteval_config"), ini_folder),
-        insists=bool(get("config")) or any(str(arg).startswith(demands) for arg in config.invocation_params.args),
+        requires_tasks=bool(get("config"))
+        or any(str(arg).startswith(demands) for arg in config.invocation_params.args),
         fail_under=get("fail_under"),
         tags=names("tags"),
         exclude_tags=names("exclude_tags"),

@@ -42,6 +42,6 @@ def outcome_of(job: Job, *, in_full: bool) -> Outcome:
     if not task_passes(passes + planned - len(trials), errors, planned, task.min_pass_rate):
         outcome.failure = failure_text(job.assignment.record, trials, in_full=in_full)
         outcome.headline = f"{passes}/{planned} passed: {one_line(clip(why(trials), 300))}"
-    elif job.refusal:
-        outcome.not_run = job.refusal["verdict"]
+    else:
+        outcome.not_run = job.refusal
     return outcome

@@ -80,7 +80,7 @@ class Preparation:
             records = [each.record for each in mine] + [self.assembly.record(entry) for entry in absent[agent.name]]
             runs.append(
                 RunPlan(
-                    key=f"{self.files.key}@{agent.name}",
+                    key=self.files.run_key(agent),
                     agent_name=agent.name if settings.agents else "",
                     agent_type=agent.type,
                     agent_config=self.redactor.data(public(agent.config)),

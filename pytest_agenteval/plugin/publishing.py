@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agenteval.engine.books import Books
+from pytest_agenteval.engine.registry import RunRegistry
 from pytest_agenteval.engine.run import Run
 from pytest_agenteval.model.results import RunResult
 from pytest_agenteval.plugin.state import State
@@ -25,9 +25,9 @@ NOT_FOR_RESUMING = ("--cache-clear", "--lf", "--last-failed", "--sw", "--stepwis
 
 
 class Publisher:
-    def __init__(self, state: State, books: Books) -> None:
-        self._state, self._books = state, books
-        self._runs = books.coordinator.runs
+    def __init__(self, state: State, registry: RunRegistry) -> None:
+        self._state, self._registry = state, registry
+        self._runs = registry.coordinator.runs
         self.results: dict[str, RunResult] = {}
         self._written: dict[str, list[str]] = {}
 
@@ -38,7 +38,7 @@ class Publisher:
                 (self._folder(run) / SUMMARY_NAME).unlink()
 
     def publish(self, *, interrupted: bool) -> list[tuple[Run, RunResult]]:
-        self.results = {key: self._books.conclude(run, interrupted=interrupted) for key, run in self._runs.items()}
+        self.results = {key: self._registry.conclude(run, interrupted=interrupted) for key, run in self._runs.items()}
         for position, (key, run) in enumerate(self._runs.items()):
             result, peers = self.results[key], self._peers(run)
             formats = run.suite.output.format if result.tasks else ()
@@ -82,7 +82,9 @@ class Publisher:
 
     def _folder(self, run: Run) -> Path:
         def wanted(each: Run) -> Path:
-            return self._state.options.output_dir or absolute(self._books.base_dir(each.suite), each.suite.output.dir)
+            return self._state.options.output_dir or absolute(
+                self._registry.base_dir(each.suite), each.suite.output.dir
+            )
 
         folder = wanted(run)
         # Suites that share a folder would overwrite each other's summary.json.
@@ -102,18 +104,19 @@ class Publisher:
             **{f"gate.{check.name}": check.message for check in summary.gate.checks},
         }
         # What the `record_testsuite_property` fixture calls, which itself does nothing under xdist.
+        # The plugin's class is not public, and it is registered with no name.
         for plugin in self._state.config.pluginmanager.get_plugins():
             if type(plugin).__name__ == "LogXML":
                 for name, value in properties.items():
                     plugin.add_global_property(one_line(f"{prefix}.{name}"), value)
 
     def _resume_command(self, run: Run) -> str:
-        config, front = self._state.config, self._state.front
-        option = "--resume" if front else "--agenteval-resume"
+        config, cli = self._state.config, self._state.cli
+        option = "--resume" if cli else "--agenteval-resume"
         as_module = Path(sys.argv[0]).name == "__main__.py"
         typed = (
-            front.command
-            if front
+            cli.command
+            if cli
             else [*([sys.executable, "-m"] if as_module else []), "pytest", *config.invocation_params.args]
         )
         words = [

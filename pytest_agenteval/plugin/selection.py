@@ -75,7 +75,7 @@ def may_be_skipped(item: pytest.Item) -> bool:
 def group_of(item: pytest.Item) -> object:
     """Equal for tasks whose trials can be in flight together."""
     if isinstance(item, TaskItem) and item.needs and not item.needs.per_test:
-        return item.file.files, item.needs.definitions
+        return item.files, item.needs.definitions
     return id(item)
 
 

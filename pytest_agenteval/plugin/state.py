@@ -20,7 +20,7 @@ CHANNEL = "agenteval_channel"
 
 
 @dataclass(eq=False)
-class Front:
+class CliInvocation:
     """The plugin by which `agent-eval` tells the session that it is in charge."""
 
     command: list[str]  # as the user typed it
@@ -31,8 +31,10 @@ class State:
     def __init__(self, config: pytest.Config, options: Options) -> None:
         self.config, self.options = config, options
         self.is_worker = hasattr(config, "workerinput")
-        self.front = next((each for each in config.invocation_params.plugins or () if isinstance(each, Front)), None)
-        self.checker = self.front.checker if self.front else None
+        self.cli = next(
+            (each for each in config.invocation_params.plugins or () if isinstance(each, CliInvocation)), None
+        )
+        self.checker = self.cli.checker if self.cli else None
         self.session: pytest.Session
         self.host_if_any: Host | None = None
         # Each worker's first message asks for the host, on a thread of its own.

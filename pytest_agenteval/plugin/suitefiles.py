@@ -15,7 +15,7 @@ from pytest_agenteval.plugin.discovery import DATA_SUFFIXES, SUITE_NAMES, TARGET
 from pytest_agenteval.plugin.state import State
 from pytest_agenteval.suite.load import Entry, Suite, read_suite, read_tasks
 from pytest_agenteval.suite.problems import Problems, SuiteError
-from pytest_agenteval.suite.settings import Hooks, Settings, TaskSource
+from pytest_agenteval.suite.settings import AgentSpec, Hooks, Settings, TaskSource
 from pytest_agenteval.support.files import absolute, relative
 
 # `id` or `input` as a key of the file, or of an entry in its top-level list.
@@ -61,6 +61,9 @@ class SuiteFiles:
             return [file] if file in self.suite.files else []
         # There is no telling which files a broken suite meant, and its error must not go unseen.
         return [file] if self.problems and _holds_tasks(file) else []
+
+    def run_key(self, agent: AgentSpec) -> str:
+        return f"{self.key}@{agent.name}"
 
     def is_workspace(self, folder: Path) -> bool:
         return folder in self._workspace_folders

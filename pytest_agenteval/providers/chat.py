@@ -10,9 +10,9 @@ from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelRe
 class Chat:
     path = "/chat/completions"
 
-    def cap_key(self, host: str) -> str:
+    def cap_key(self, service: str) -> str:
         # OpenAI's reasoning models refuse `max_tokens`, and Ollama silently ignores the other.
-        return "max_completion_tokens" if host in ("openai", "azure") else "max_tokens"
+        return "max_completion_tokens" if service in ("openai", "azure") else "max_tokens"
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:
         body: Json = {"messages": [{"role": "system", "content": system}, *history] if system else list(history)}

@@ -12,7 +12,7 @@ CUT_OFF = ("max_tokens", "model_context_window_exceeded")
 class Messages:
     path = "/v1/messages"
 
-    def cap_key(self, host: str) -> str:
+    def cap_key(self, service: str) -> str:
         return "max_tokens"
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:

@@ -12,7 +12,7 @@ from pytest_agenteval.model.context import Request, TrialContext
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.fields import Amount, Data, Name, Timeout
 from pytest_agenteval.model.usage import Usage
-from pytest_agenteval.providers import hosts
+from pytest_agenteval.providers import services
 from pytest_agenteval.providers.chat import Chat
 from pytest_agenteval.providers.failures import failure, raise_for_status
 from pytest_agenteval.providers.messages import Messages
@@ -57,26 +57,29 @@ class Model:
         base_url = settings.base_url or os.environ.get(f"{provider.upper()}_BASE_URL") or DEFAULT_URLS[provider]
         base = parse_url(base_url, "base_url")
         self.url = base.copy_with(path=base.path.rstrip("/") + self.wire.path)
-        host = hosts.known_host(base.host)
+        service = services.known_service(base.host)
         self._name, self._timeout, self._prices = settings.model, settings.timeout, prices
-        self._seller = hosts.seller(host, settings.model)
+        self._seller = services.seller(service, settings.model)
         self._endpoint = f"{origin(base)} {settings.model}"
 
         # Only what the user set is sent: models refuse settings that they do not support, even at the default.
-        chosen = {"temperature": settings.temperature, self.wire.cap_key(host.id if host else ""): settings.max_tokens}
+        chosen = {
+            "temperature": settings.temperature,
+            self.wire.cap_key(service.id if service else ""): settings.max_tokens,
+        }
         self._options = {name: value for name, value in chosen.items() if value is not None} | settings.extra_body
         # One vendor's key is not sent to another, unless the environment itself pairs it with that URL.
-        usual = "" if host and settings.base_url else f"{provider.upper()}_API_KEY"
-        key = settings.api_key or _first_set(host.key_variable if host else "", usual)
+        usual = "" if service and settings.base_url else f"{provider.upper()}_API_KEY"
+        key = settings.api_key or _first_set(service.key_variable if service else "", usual)
         standard = _anthropic_headers(key, self._options) if provider == "anthropic" else _openai_headers(key, base)
         self._headers = make_headers(base, standard, settings.headers)
         self.missing_credential = (
-            host.key_variable if host and not any(map(is_secret, [*standard, *settings.headers])) else ""
+            service.key_variable if service and not any(map(is_secret, [*standard, *settings.headers])) else ""
         )
 
     @property
     def priced(self) -> bool:
-        return self._prices != (None, None) or hosts.has_price(self._seller, self._name)
+        return self._prices != (None, None) or services.has_price(self._seller, self._name)
 
     async def ask(
         self,
@@ -93,7 +96,7 @@ class Model:
             send=lambda: self._send(context.shared(Connections), {"model": self._name, **question, **self._options}),
             read=lambda body: read(self._read(body)),
             usage=lambda body: Usage.of_call(body.get("usage")).priced(*self._prices),
-            price=lambda body: hosts.price(self._seller, self._name, body.get("usage")),
+            price=lambda body: services.price(self._seller, self._name, body.get("usage")),
             endpoint=self._endpoint,
             timeout=self._timeout,
         )

@@ -9,7 +9,7 @@ from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelRe
 class Responses:
     path = "/responses"
 
-    def cap_key(self, host: str) -> str:
+    def cap_key(self, service: str) -> str:
         return "max_output_tokens"
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:

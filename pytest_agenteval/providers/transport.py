@@ -18,7 +18,7 @@ from pytest_agenteval.model import limits
 from pytest_agenteval.model.errors import EvalError, TransientError
 from pytest_agenteval.providers.sockets import Sockets
 
-# The run's own timeouts apply. Compression is declined, so that the size limit bounds memory.
+# Compression is declined: replies are small, and one piece of a compressed body could swell far past the size limit.
 HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "pytest-agenteval"}
 MOST_REDIRECTS = 5
 KEEP_ALIVE_SECONDS = 4  # servers often close at 5
@@ -30,7 +30,7 @@ Headers = list[tuple[bytes, bytes]]
 @dataclass(frozen=True)
 class Response:
     status: int
-    headers: dict[str, str]  # by lower-case name
+    headers: httpx.Headers
     text: str
 
 
@@ -116,22 +116,15 @@ class Connections:
         return httpx.create_ssl_context()
 
 
-async def _read(response: httpcore.Response) -> Response:
-    body = bytearray()
-    try:
-        async with contextlib.aclosing(cast(AsyncGenerator[bytes], response.aiter_stream())) as chunks:
-            async for chunk in chunks:
-                body += chunk
-                if len(body) > limits.REPLY_BYTES:
+async def _read(raw: httpcore.Response) -> Response:
+    async with contextlib.aclosing(raw), contextlib.aclosing(cast(AsyncGenerator[bytes], raw.aiter_stream())) as stream:
+        response, pieces, size = httpx.Response(raw.status, headers=raw.headers, content=stream), [], 0
+        async with contextlib.aclosing(cast(AsyncGenerator[str], response.aiter_text())) as texts:
+            async for piece in texts:
+                pieces.append(piece)
+                if (size := size + len(piece)) > limits.REPLY_BYTES:
                     raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
-    finally:
-        await response.aclose()
-    headers = {name.decode().lower(): value.decode("latin-1") for name, value in response.headers}
-    if "content-encoding" in headers or "charset" in headers.get("content-type", ""):
-        text = httpx.Response(response.status, headers=response.headers, content=bytes(body)).text
-    else:
-        text = body.decode("utf-8", "replace")
-    return Response(response.status, headers, text.removeprefix("\ufeff"))
+    return Response(raw.status, response.headers, "".join(pieces).removeprefix("\ufeff"))
 
 
 def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:

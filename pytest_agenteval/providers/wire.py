@@ -51,7 +51,7 @@ class Wire(Protocol):
 
     path: str
 
-    def cap_key(self, host: str) -> str:
+    def cap_key(self, service: str) -> str:
         """The name of the limit on output tokens."""
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json: ...

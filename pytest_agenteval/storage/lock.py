@@ -12,8 +12,8 @@ class RunLock:
         self._path = path
         self._holder: sqlite3.Connection | None = None
 
-    def acquire(self, patience: float = 1.0) -> bool:
-        connection = sqlite3.connect(self._path, timeout=patience, isolation_level=None, check_same_thread=False)
+    def acquire(self) -> bool:
+        connection = sqlite3.connect(self._path, timeout=1, isolation_level=None, check_same_thread=False)
         try:
             connection.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
         except sqlite3.OperationalError as error:

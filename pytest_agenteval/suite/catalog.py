@@ -137,10 +137,10 @@ def with_judge(config: dict[str, Any], judge: dict[str, Any], place: Place) -> d
     """A grader's settings over the suite's `judge`. A grader that names another provider inherits nothing."""
     if config.get("provider") not in (None, judge.get("provider", "openai")):
         return config
-    merged = source.Mapping(place)
+    merged = source.LinedDict(place)
     for part in (judge, config):
         merged.update({key: value for key, value in part.items() if value is not None})
-        if isinstance(part, source.Mapping) and part.place.file == place.file:
+        if isinstance(part, source.LinedDict) and part.place.file == place.file:
             merged.lines.update(part.lines)
     return merged
 

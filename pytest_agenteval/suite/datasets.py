@@ -13,7 +13,7 @@ from typing import Any
 
 from pytest_agenteval.model import limits
 from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.source import Bare, Mapping, Place, Sequence, typed
+from pytest_agenteval.model.source import Bare, LinedDict, LinedList, Place, typed
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import TaskSource
 from pytest_agenteval.suite.textfile import read_text
@@ -86,11 +86,11 @@ def _check_dots(source: TaskSource, row: Row, problems: Problems) -> None:
             problems.add(source.place, f"a column is named with no dot: write {{{{{name}}}}}, not {{{{.{name}}}}}.")
 
 
-def _standard_task(row: Row, place: Place) -> Mapping:
+def _standard_task(row: Row, place: Place) -> LinedDict:
     cells = {name: value for name, value in row.items() if value not in ("", None)}
     if "prompt" not in row:
         raise LookupError("prompt")
-    task = Mapping(place)
+    task = LinedDict(place)
     for name in ("id", "name", "tags"):
         value = cells.pop(name, None)
         task[name] = value.strip() or None if isinstance(value, str) else value
@@ -110,13 +110,13 @@ def _fill(template: Any, row: Row) -> Any:
         except LookupError:
             raise LookupError(name) from None
 
-    if isinstance(template, Mapping):
-        mapping = Mapping(template.place)
+    if isinstance(template, LinedDict):
+        mapping = LinedDict(template.place)
         mapping.lines = template.lines
         mapping.update({key: _fill(value, row) for key, value in template.items()})
         return mapping
-    if isinstance(template, Sequence):
-        sequence = Sequence(template.place)
+    if isinstance(template, LinedList):
+        sequence = LinedList(template.place)
         sequence.lines = template.lines
         sequence.extend(_fill(value, row) for value in template)
         return sequence

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from pytest_agenteval.model import limits
 from pytest_agenteval.model.fields import keys_of
-from pytest_agenteval.model.source import Mapping, Place, Sequence
+from pytest_agenteval.model.source import LinedDict, LinedList, Place
 from pytest_agenteval.model.task import Defaults, GraderSpec, Task
 from pytest_agenteval.suite import datasets, variables
 from pytest_agenteval.suite.problems import Problems, SuiteError, locate, where
@@ -43,7 +43,7 @@ class Entry:
 class Suite:
     path: Path
     base_dir: Path
-    raw: Mapping
+    raw: LinedDict
     settings: Settings
     files: dict[Path, TaskSource]
     entries: dict[str, Entry] = field(default_factory=dict)
@@ -123,9 +123,9 @@ def _without(section: Any, key: str) -> Any:
     return {name: value for name, value in section.items() if name != key} if isinstance(section, dict) else section
 
 
-def _one_mapping(path: Path, problems: Problems) -> Mapping:
+def _one_mapping(path: Path, problems: Problems) -> LinedDict:
     documents = read_documents(path, problems)
-    if not documents or not isinstance(documents[0][0], Mapping):
+    if not documents or not isinstance(documents[0][0], LinedDict):
         raise SuiteError.at(
             Place(path, 1), "a suite file is a mapping with `name`, `agent` and `tasks` or `task_files`."
         )
@@ -146,7 +146,7 @@ def _check_agents(suite: Suite, problems: Problems) -> None:
 
 
 def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
-    if isinstance(inline := suite.raw.get("tasks"), Sequence):
+    if isinstance(inline := suite.raw.get("tasks"), LinedList):
         yield from _flatten([(inline, inline.place)])
     for path, source in suite.files.items():
         try:
@@ -165,14 +165,14 @@ def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
 
 def _flatten(documents: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
     for document, place in documents:
-        if isinstance(document, Sequence):
+        if isinstance(document, LinedList):
             yield from ((each, document.place_of(index)) for index, each in enumerate(document))
         else:
             yield document, place
 
 
 def _entry(data: Any, place: Place, suite: Suite, problems: Problems, trials: int | None) -> Entry | None:
-    if not isinstance(data, Mapping):
+    if not isinstance(data, LinedDict):
         problems.add(place, "a task is a mapping with `id` and `input`; check the indentation.")
         return None
     subject = f"task {str(data['id'])!r}" if isinstance(data.get("id"), str) else "task"
@@ -195,7 +195,7 @@ def _entry(data: Any, place: Place, suite: Suite, problems: Problems, trials: in
     return Entry(whole, place, inherits_graders=not task.graders)
 
 
-def _contradictions(task: Task, data: Mapping, base_dir: Path) -> Iterator[str]:
+def _contradictions(task: Task, data: LinedDict, base_dir: Path) -> Iterator[str]:
     given = data.get("input") or {}
     if task.turns and task.input.prompt:
         yield "`turns` takes the place of `input.prompt`. Make the prompt the first turn."

@@ -8,7 +8,7 @@ from pydantic_core import ErrorDetails
 
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.fields import UnknownKey
-from pytest_agenteval.model.source import Expanded, Mapping, Place, Sequence
+from pytest_agenteval.model.source import Expanded, LinedDict, LinedList, Place
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.text import suggest
 
@@ -77,7 +77,7 @@ class Problems:
 def locate(data: Any, path: tuple[Any, ...], place: Place) -> Place:
     """The deepest known place along a path into data from a file."""
     for step in path:
-        if not (step in data if isinstance(data, Mapping) else isinstance(data, Sequence) and isinstance(step, int)):
+        if not (step in data if isinstance(data, LinedDict) else isinstance(data, LinedList) and isinstance(step, int)):
             break
         place, data = data.place_of(step), data[step]
     return place

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_agenteval.model.source import Expanded, Mapping, Place, Sequence
+from pytest_agenteval.model.source import Expanded, LinedDict, LinedList, Place
 from pytest_agenteval.support.redact import is_secret
 
 VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
@@ -38,7 +38,7 @@ def missing(settings: Any, place: Place, key: str = "") -> Iterator[tuple[Place,
                 yield place, name, credential
     elif isinstance(settings, dict):
         for name, value in settings.items():
-            yield from missing(value, settings.place_of(name) if isinstance(settings, Mapping) else place, name)
+            yield from missing(value, settings.place_of(name) if isinstance(settings, LinedDict) else place, name)
     elif isinstance(settings, list):
         for index, value in enumerate(settings):
-            yield from missing(value, settings.place_of(index) if isinstance(settings, Sequence) else place, key)
+            yield from missing(value, settings.place_of(index) if isinstance(settings, LinedList) else place, key)

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from pytest_agenteval.model import limits
-from pytest_agenteval.model.source import TYPED, Bare, Expanded, Mapping, Place, Sequence
+from pytest_agenteval.model.source import TYPED, Bare, Expanded, LinedDict, LinedList, Place
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.textfile import read_text
 from pytest_agenteval.suite.variables import expand
@@ -43,7 +43,7 @@ HINTS = {
 class _Open:
     """A mapping or list whose end has not come yet."""
 
-    node: Mapping | Sequence
+    node: LinedDict | LinedList
     anchor: str | None
     values_before: int
     characters_before: int
@@ -56,7 +56,7 @@ class _Open:
 class _Builder:
     def __init__(self, path: Path, problems: Problems, hidden_braces: bool) -> None:
         self.path, self.problems, self.hidden_braces = path, problems, hidden_braces
-        self.documents = Sequence(Place(path, 1))
+        self.documents = LinedList(Place(path, 1))
         self.stack = [_Open(self.documents, None, 0, 0)]
         self.anchors: dict[str, tuple[Any, int, int, int]] = {}
         self.values = self.characters = 0
@@ -71,7 +71,7 @@ class _Builder:
             self.characters += len(event.value)
             self._add(value, line)
         elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-            node = (Mapping if kind is yaml.MappingStartEvent else Sequence)(Place(self.path, line))
+            node = (LinedDict if kind is yaml.MappingStartEvent else LinedList)(Place(self.path, line))
             self.stack.append(_Open(node, event.anchor, self.values, self.characters))
             self.values += 1
             self._check_depth(0, line)
@@ -89,7 +89,7 @@ class _Builder:
             self.problems.add(Place(self.path, line), "YAML reads a leading '!' as a tag. Put the text in quotes.")
         bare = not event.style and event.tag != "tag:yaml.org,2002:str"
         top = self.stack[-1]
-        if top.key is None and type(top.node) is Mapping:
+        if top.key is None and type(top.node) is LinedDict:
             return text
         if "${" in text:
             return expand(text, bare=bare)
@@ -114,7 +114,7 @@ class _Builder:
     def _add(self, value: Any, line: int) -> None:
         top = self.stack[-1]
         node = top.node
-        if isinstance(node, Sequence):
+        if isinstance(node, LinedList):
             node.append(value)
             node.lines.append(line)
         elif top.key is None:
@@ -135,7 +135,7 @@ class _Builder:
     def _close(self, done: _Open) -> None:
         node = done.node
         for merged in done.merges:
-            if not isinstance(merged, Mapping) or not isinstance(node, Mapping):
+            if not isinstance(merged, LinedDict) or not isinstance(node, LinedDict):
                 raise self._error(node.place.line, "'<<' takes a mapping, such as <<: *defaults.")
             for key in merged:
                 if key not in node:

@@ -6,31 +6,35 @@ from typing import Any, NamedTuple
 from pytest_agenteval.model.usage import Usage, amount
 
 
-class Host(NamedTuple):
+class Service(NamedTuple):
     id: str  # as genai-prices knows it
     key_variable: str
 
 
-HOSTS = {
-    "api.openai.com": Host("openai", "OPENAI_API_KEY"),
-    "api.anthropic.com": Host("anthropic", "ANTHROPIC_API_KEY"),
-    "openai.azure.com": Host("azure", "AZURE_OPENAI_API_KEY"),
-    "openrouter.ai": Host("openrouter", "OPENROUTER_API_KEY"),
-    "api.deepseek.com": Host("deepseek", "DEEPSEEK_API_KEY"),
-    "generativelanguage.googleapis.com": Host("google", "GEMINI_API_KEY"),
+SERVICES = {
+    "api.openai.com": Service("openai", "OPENAI_API_KEY"),
+    "api.anthropic.com": Service("anthropic", "ANTHROPIC_API_KEY"),
+    "openai.azure.com": Service("azure", "AZURE_OPENAI_API_KEY"),
+    "openrouter.ai": Service("openrouter", "OPENROUTER_API_KEY"),
+    "api.deepseek.com": Service("deepseek", "DEEPSEEK_API_KEY"),
+    "generativelanguage.googleapis.com": Service("google", "GEMINI_API_KEY"),
 }
 # Models that only their maker serves, so that any other server of one is a gateway to it.
 # Open models are not here: a local deepseek-r1 does not cost what DeepSeek charges.
 CLOSED_MODELS = {"anthropic": ("claude-",), "openai": (*(f"gpt-{n}" for n in range(3, 10)), "o1", "o3", "o4")}
 
 
-def known_host(hostname: str) -> Host | None:
-    return next((host for name, host in HOSTS.items() if f".{hostname}".endswith(f".{name}")), None)
+def known_service(hostname: str) -> Service | None:
+    return next((service for name, service in SERVICES.items() if f".{hostname}".endswith(f".{name}")), None)
 
 
-def seller(host: Host | None, model: str) -> str | None:
+def seller(service: Service | None, model: str) -> str | None:
     """Whose price list applies."""
-    return host.id if host else next((name for name, starts in CLOSED_MODELS.items() if model.startswith(starts)), None)
+    return (
+        service.id
+        if service
+        else next((name for name, starts in CLOSED_MODELS.items() if model.startswith(starts)), None)
+    )
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any
 
 from pytest_agenteval.engine.coordinator import Coordinator, SuiteLimits
 from pytest_agenteval.engine.hooks import run_hook
-from pytest_agenteval.engine.plan import SuitePlan, Surroundings
+from pytest_agenteval.engine.plan import SessionOptions, SuitePlan
 from pytest_agenteval.engine.run import Run
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.results import RunResult
@@ -25,10 +25,10 @@ STORE_NAME = "runs.db"
 CACHE_NAME = "replies"
 
 
-class Books:
-    def __init__(self, around: Surroundings) -> None:
-        self.around = around
-        self.coordinator = Coordinator(around.maxfail)
+class RunRegistry:
+    def __init__(self, options: SessionOptions) -> None:
+        self.options = options
+        self.coordinator = Coordinator(options.maxfail)
         self._stores: dict[Path | None, Store] = {}
         self._resumed: dict[str, StoredRun] = {}
         self._locks: dict[str, RunLock] = {}
@@ -36,7 +36,7 @@ class Books:
         self._started: list[Run] = []
 
     def base_dir(self, suite: SuitePlan) -> Path:
-        return absolute(self.around.rootdir, suite.base_dir)
+        return absolute(self.options.rootdir, suite.base_dir)
 
     def to_resume(self, suite_name: str, base_dir: str, db: str) -> dict[str, Any]:
         """The selection of the run that the user asked to resume, and of the other agents' runs beside it."""
@@ -47,7 +47,7 @@ class Books:
         store = self._store(path)
         if not self._resumed:
             runs = store.runs()
-            wanted = history.find(runs, self.around.resume, suite_name)
+            wanted = history.find(runs, self.options.resume, suite_name)
             if wanted.header.suite_name != suite_name:
                 raise EvalError(f"the run {wanted.header.id[:8]} is of the suite {wanted.header.suite_name!r}")
             together = [run for run in runs if (run.batch, run.suite) == (wanted.batch, wanted.suite)]
@@ -60,8 +60,8 @@ class Books:
         }
 
     def add(self, suite: SuitePlan) -> None:
-        around, warning = self.around, ""
-        keeps = around.keep_history and not suite.skipped
+        options, warning = self.options, ""
+        keeps = options.keep_history and not suite.skipped
         try:
             store = self._store(self._store_path(suite.base_dir, suite.output.db) if keeps else None)
         except StoreError as error:
@@ -86,10 +86,10 @@ class Books:
     def conclude(self, run: Run, *, interrupted: bool) -> RunResult:
         rules, baseline = run.suite.gate, None
         if rules.baseline:
-            path = self.around.baseline or absolute(self.base_dir(run.suite), rules.baseline)
+            path = self.options.baseline or absolute(self.base_dir(run.suite), rules.baseline)
             # A shard passes the path on to the merge, which may be on another machine.
             rules, baseline = replace(rules, baseline=relative(path)), baseline_at(path, run.plan.agent_name)
-        return run.conclude(rules, baseline, interrupted=interrupted, lenient=self.around.lenient)
+        return run.conclude(rules, baseline, interrupted=interrupted, lenient=self.options.lenient)
 
     async def end(self, run: Run, result: RunResult) -> None:
         if run in self._started:
@@ -118,9 +118,9 @@ class Books:
         self._locks[run_id] = lock
 
     def _store_path(self, base_dir: str, db: str) -> Path | None:
-        if self.around.db or db:
-            return self.around.db or absolute(self.around.rootdir / base_dir, db)
-        return self.around.state_dir and self.around.state_dir / STORE_NAME
+        if self.options.db or db:
+            return self.options.db or absolute(self.options.rootdir / base_dir, db)
+        return self.options.state_dir and self.options.state_dir / STORE_NAME
 
     def _store(self, path: Path | None) -> Store:
         if path not in self._stores:
@@ -130,8 +130,8 @@ class Books:
     def _cache(self, suite: SuitePlan, run: Run) -> ReplyCache | None:
         if not suite.cache.enabled:
             return None
-        if suite.cache.dir or self.around.state_dir is None:
+        if suite.cache.dir or self.options.state_dir is None:
             folder = absolute(self.base_dir(suite), suite.cache.dir or ".cache/agent-eval")
         else:
-            folder = self.around.state_dir / CACHE_NAME
+            folder = self.options.state_dir / CACHE_NAME
         return ReplyCache(folder, suite.name, suite.cache.ttl, run.warn)

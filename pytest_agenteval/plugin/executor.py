@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 TEARDOWN_SECONDS = 20
 
 
-class Execution:
+class Executor:
     def __init__(self, state: State) -> None:
         self._state, self._config = state, state.config
         self._worker: str = getattr(state.config, "workerinput", {}).get("workerid", "")
@@ -70,12 +70,12 @@ class Execution:
         return self._host.to_resume(suite_name, base_dir, db)
 
     def redactor_of(self, item: TaskItem) -> Redactor:
-        return self._preparations[item.file.files].redactor
+        return self._preparations[item.files].redactor
 
     def resolve(self, item: TaskItem) -> None:
         """Fill in the fixtures that settings name. Only then is it known what else a tool of theirs needs."""
         assert item.assignment is not None
-        preparation = self._preparations[item.file.files]
+        preparation = self._preparations[item.files]
         values = {name: fixtures.value(item, name) for name in item.assignment.fixture_names}
         try:
             item.assignment = item.assignment.with_fixtures(values)
@@ -86,8 +86,8 @@ class Execution:
 
     def run(self, item: TaskItem) -> Outcome:
         self._attach()
-        item.outcome = item.outcome if item.job else None
-        if item.job is None:
+        if item.job is None:  # no earlier item has started it, or this is a rerun
+            item.outcome = None
             jobs = [self._job(each) for each in (item, *self._followers(item))]
             self._state.loop.soon(self._runner(item).submit, jobs)
         job = self._waiting_for = item.job
@@ -108,7 +108,7 @@ class Execution:
             _link(session.items)
         # An ordinary test might depend on the collector, and so might a program that embeds pytest.
         is_pytest = Path(sys.argv[0]).stem == "pytest" or Path(sys.argv[0]).parent.name == "pytest"
-        owns_process = self._state.front or (is_pytest and not self._config.invocation_params.plugins)
+        owns_process = self._state.cli or (is_pytest and not self._config.invocation_params.plugins)
         if not (owns_process and all(isinstance(item, TaskItem) for item in session.items)):
             return (yield)
         with gc_eased():
@@ -157,7 +157,7 @@ class Execution:
         if call.excinfo and call.excinfo.errisinstance(TaskFailed):
             report.agenteval_task = place  # type: ignore[attr-defined]
         if call.when == "call" and item.job is None and item.outcome:
-            return
+            return  # it waited for its trials, which the run has recorded
         if item.job:
             soon(self._runner(item).cancel, item.job)
             item.job = None
@@ -174,15 +174,12 @@ class Execution:
         assert head.needs is not None
         if head.needs.per_test or head.attempts or self._runner(head).services.settings.execution.concurrency == 1:
             return
-        preparation, item = self._preparations[head.file.files], head
+        preparation, item = self._preparations[head.files], head
         while item.follower:
             item = item.follower
             if item.assignment is None or item.job or item.attempts or selection.may_be_skipped(item):
                 continue
-            if (
-                item.file.files is not head.file.files
-                or not set(item.assignment.fixture_names) <= self._fixture_values.keys()
-            ):
+            if item.files is not head.files or not set(item.assignment.fixture_names) <= self._fixture_values.keys():
                 return
             try:
                 item.assignment = item.assignment.with_fixtures(self._fixture_values)
@@ -212,7 +209,7 @@ class Execution:
             self._coordinator.count_failure()
 
     def _runner(self, item: TaskItem) -> Runner:
-        if (files := item.file.files) not in self._runners:
+        if (files := item.files) not in self._runners:
             preparation, options = self._preparations[files], self._state.options
             services = Services(
                 coordinator=self._coordinator,
@@ -228,6 +225,7 @@ class Execution:
         return self._runners[files]
 
     def _attach(self) -> None:
+        # The class behind `caplog` and an item's "Captured log" is not public.
         self._router.attach(is_capture=lambda handler: type(handler).__name__ == "LogCaptureHandler")
 
     def _cancel_all(self) -> None:
