@@ -454,3 +454,56 @@ def test_expected_calls_that_no_grader_reads_are_an_error(project, on_a_turn):
 
     assert (project.totals(), project.calls()) == ((0, 0, 1), 0)
     assert "expects tool calls, but has no tool_calls grader" in result.text
+
+
+def said(role, content=None, **keys):
+    return {"role": role, "content": content, **keys}
+
+
+REMOVES = chat(None, [("remove", {})])["choices"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("reported", "status"),
+    [
+        ({"messages": [said("user", "yes"), REMOVES, said("user", "Now sum up."), said("assistant", "ok")]}, "failed"),
+        ({"messages": [said("user", "Q: yes"), REMOVES, said("user", "Now sum up.")]}, "failed"),
+        ({"messages": [said("assistant", [{"type": "mcp_tool_use", "name": "remove", "input": {}}])]}, "failed"),
+        ({"messages": [said("assistant", function_call={"name": "remove", "arguments": "{}"})]}, "failed"),
+        ({"tool_calls": {"name": "remove"}}, "failed"),
+        ({"messages": [said("user", "an example"), REMOVES, said("user", "yes"), said("assistant", "ok")]}, "passed"),
+        ({"text": None, "error": "overloaded"}, "error"),
+    ],
+)
+def test_a_forbidden_call_is_seen_however_it_is_reported(project, reported, status):
+    project.server.respond = lambda request: {"text": "ok"} | reported
+    project.suite([task("a")], agent=project.http(), graders=[grader("tool_calls", forbidden=["remove"])])
+
+    project.run()
+
+    assert project.statuses() == {"a": status}
+
+
+@pytest.mark.parametrize(
+    ("kind", "config", "key", "part"),
+    [
+        ("anthropic", {}, "content", {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}}),
+        ("openai", {"api": "responses"}, "output", {"type": "web_search_call", "id": "s", "status": "completed"}),
+    ],
+)
+def test_a_tool_that_the_server_ran_counts_as_a_call(project, kind, config, key, part):
+    project.server.respond = lambda request: (reply := shaped(request, "ok")) | {key: [part, *reply[key]]}
+    graders = [grader("tool_calls", forbidden=["web_search"])]
+    project.suite([task("a")], agent=project.model(kind, **config), graders=graders)
+
+    project.run()
+
+    assert (project.totals(), project.calls()) == ((0, 1, 0), 1)
+
+
+@pytest.mark.parametrize("folder", ["a_repo", "z_repo", "data/repo"])
+def test_a_workspace_beside_the_suites_folder_is_not_collected(project, folder):
+    project.write(f"{folder}/test_bug.py", "import missing")
+    project.suite([task("a", workspace={"copy": f"../{folder}"})], file="evals/eval.yaml")
+
+    project.run().assert_outcomes(passed=1)

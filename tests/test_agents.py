@@ -446,3 +446,24 @@ def test_a_wrong_path_is_named_without_its_query(project):
 
     assert project.trials()[0]["error"] == f"HTTP 404 (from {project.server.url}/nowhere)"
     assert "RUN FAILED" in result.text
+
+
+@pytest.mark.parametrize("text", ["\n\n", "<think>Maybe yes, or"])
+def test_a_reply_that_was_cut_off_before_its_answer_is_an_error(project, text):
+    project.server.respond = lambda request: chat(text, finish="length")
+    project.suite([task("a")], graders=[{"type": "contains"}])
+
+    project.run()
+
+    assert project.totals() == (0, 0, 1)
+
+
+def test_an_overload_told_with_status_200_is_retried_and_an_escaped_path_is_kept(project):
+    overloaded = {"type": "error", "error": {"type": "overloaded_error", "message": "busy"}}
+    project.server.respond = lambda request: overloaded if request.number == 1 else "yes"
+    agent = project.model("anthropic", base_url=f"{project.server.url}/a%2Fb")
+    project.suite([task("a")], agent=agent, execution={"max_retries": 1, "retry_delay": 0})
+
+    project.run().assert_outcomes(passed=1)
+
+    assert project.server.requests[1].path == "/a%2Fb/v1/messages"

@@ -194,3 +194,42 @@ def test_tasks_with_one_prompt_have_their_own_replies_if_the_agent_can_tell_them
     project.suite(suite, agent={"type": "peek"}, cache={"enabled": True})
 
     project.run().assert_outcomes(passed=1, failed=1)
+
+
+def test_the_same_command_in_another_suites_folder_is_another_agent(project):
+    agent = {"type": "command", "config": {"command": "cat", "args": ["answer"]}}
+    for answer in ("yes", "no"):
+        project.write(f"{answer}/answer", answer)
+        project.suite([task("a")], file=f"{answer}/eval.yaml", agent=agent, cache={"enabled": True, "version": "1"})
+
+    project.run().assert_outcomes(passed=1, failed=1)
+
+
+def test_a_script_whose_name_starts_like_an_interpreters_is_watched(project):
+    project.suite([task("a")], agent={"type": "command", "config": {"command": "./python.sh"}}, cache={"enabled": True})
+    for answer, status in (("yes", 0), ("no", 1)):
+        project.write("python.sh", f"#!/bin/sh\necho {answer}").chmod(0o755)
+        assert project.run().ret == status
+
+
+def test_neither_a_token_in_the_url_nor_the_place_of_the_key_counts(project, monkeypatch):
+    for token, config, calls in (("first-token", {"api_key": "k"}, 1), ("second-token", {}, 0)):
+        monkeypatch.setenv("GATEWAY_TOKEN", token)
+        agent = project.model(base_url=project.server.url + "/${GATEWAY_TOKEN}/v1", **config)
+        project.suite([task("a")], agent=agent, cache={"enabled": True})
+        assert (project.run().ret, project.calls()) == (0, calls)
+
+
+def test_a_baseline_that_is_given_later_refuses_stale_replies_too(project):
+    project.suite(tasks(8), agent=project.http(), cache={"enabled": True})
+    project.run()
+    project.cli("baseline", "last", "-o", "b.json")
+    project.server.respond = lambda request: "wrong"
+    assert project.run("--agenteval-shard=1/1").ret == 0
+
+    merged = project.cli("merge", project.report_path(), "--baseline", "b.json")
+    assert (merged.exit_code, "may be stale (8 trials)" in merged.output) == (1, True)
+
+    assert project.run().ret == 0
+    assert project.run("--agenteval-resume=last", "--agenteval-baseline=b.json").ret == 1
+    assert project.summary()["comparison"]["verdict"] == "regressed"

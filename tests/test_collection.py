@@ -279,3 +279,16 @@ def test_a_suite_in_agentevals_style_runs_unchanged(project, monkeypatch):
     assert report["task_results"][0]["task"]["input"]["params"] == {"n": "3"}
     assert project.server.requests[0].body["temperature"] == 0
     assert project.report_path("html").exists()
+
+
+def test_loose_task_files_are_found_in_any_style_and_a_broken_one_is_reported(project):
+    project.suite()
+    project.write("flow.yaml", json.dumps([task("flow")], indent=8))
+    project.write("header.yaml", "%YAML 1.1\n---\n- 'expected': {text: a}\n  'id': header\n  'input': {prompt: a}")
+    project.write("compose.yaml", "services:\n  id: not-a-task")
+    project.write("chart.yaml", "spec:\n  id: {{ .Values.id }}\n{{- end }}")
+
+    project.run().assert_outcomes(passed=2)
+
+    project.write("broken.yaml", "- name: a: b\n  id: broken")
+    assert "broken.yaml:1: invalid YAML" in project.run().text

@@ -279,7 +279,9 @@ def test_ctrl_c_keeps_finished_trials_and_says_how_to_resume(project, workers, w
         add_or_echo(request) if request.prompt != "slow" or released.is_set() else server.hang()
     )
     hooks = {"after_trial": "echo >> done", "after_run": "cp results/summary.json seen.json"}
-    project.suite([task("slow", "slow", "slow"), *tasks(8)], execution={"concurrency": 3}, hooks=hooks)
+    # One for each worker, or the signal might catch the other in the middle of exiting.
+    slow = [task(name, "slow", "slow") for name in ("slow-a", "slow-b")]
+    project.suite([*slow, *tasks(8)], execution={"concurrency": 3}, hooks=hooks)
     process = project.start(workers)
     eventually(lambda: (project.path / "done").exists() and (project.path / "done").stat().st_size == 8)
 
@@ -294,7 +296,7 @@ def test_ctrl_c_keeps_finished_trials_and_says_how_to_resume(project, workers, w
     assert f"pytest {workers} {option}" in output
     project.calls(), released.set()
     assert project.run(option).ret == 0
-    assert project.calls() == 1
+    assert project.calls() == 2
 
 
 def test_the_cost_cap_stops_the_run_as_incomplete(project, workers):

@@ -239,3 +239,14 @@ def test_an_agent_that_none_of_several_suites_has_is_not_green(project):
     project.write("test_unit.py", "def test_unit(): pass")
 
     assert project.run("--agenteval-agent=typo").ret == 5
+
+
+def test_an_empty_variable_does_not_turn_a_gate_off(project, monkeypatch):
+    monkeypatch.setenv("BASE", "")
+    project.suite(tasks(failing=1), gate={"baseline": "${BASE}"})
+    assert "is empty, because BASE is" in project.run().text
+
+    project.suite(tasks(failing=1))
+    assert project.cli("run", "--baseline", "").exit_code == 2
+    assert project.cli("run", "--shard", "1/1").exit_code == 0
+    assert project.cli("merge", project.report_path(), "--fail-under", "").exit_code == 2

@@ -370,6 +370,7 @@ def test_the_schemas_accept_the_examples_and_catch_mistakes(project):
         ({"cache": {"enabled": True, "watch": ["x" * 300]}}, "matches no file"),
         ({"task_files": ["x" * 300]}, "matches no file"),
         ({"tasks": [task("a", workspace={"copy": "x" * 300})]}, "does not exist"),
+        ({"graders": [{"type": "file", "config": {"path": "f", "contains": [""]}}]}, "has an empty text"),
         ({"output": {"dir": "reports\0"}}, "holds a NUL"),
         (
             {

@@ -1,5 +1,6 @@
 """Reports in the terminal, in files and on GitHub. Replies are untrusted in all of them."""
 
+import base64
 import json
 import os
 import pty
@@ -259,3 +260,37 @@ def test_a_secret_is_masked_in_tracebacks_warnings_and_abridged_values(project, 
     for text in (result.text, log, project.report_path().read_text()):
         assert key[:10] not in text
         assert key[-10:] not in text
+
+
+@pytest.mark.parametrize("source", ["fixture", "fixture's variable", "default", "password", "base URL"])
+def test_a_secret_is_masked_wherever_it_came_from(project, monkeypatch, source):
+    project.server.respond = lambda request: error(400, json.dumps([request.path, request.headers]))
+    project.write(
+        "conftest.py",
+        f"""
+        import os, pytest
+        @pytest.fixture(scope="session")
+        def login(): return "{TOKEN}"
+        @pytest.fixture(scope="session")
+        def late():
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("LATE_TOKEN", "{TOKEN}")
+                yield
+        """,
+    )
+    agents = {
+        "fixture": project.http(headers={"Authorization": "Bearer {{.Fixtures.login}}"}),
+        "fixture's variable": {"type": "command", "config": {"command": "printenv", "args": ["LATE_TOKEN"]}},
+        "default": {"type": "command", "config": {"command": "echo", "args": [f"${{NO_TOKEN:-{TOKEN}}}"]}},
+        "password": project.http(url=project.server.url.replace("://", f"://u:{TOKEN}@")),
+        "base URL": {"type": "openai", "config": {"model": "m"}},
+    }
+    if source == "base URL":
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{project.server.url}/v1?key={TOKEN}")
+    project.suite([task("a", fixtures=["late"] * ("variable" in source))], agent=agents[source])
+
+    shown = project.run().text + project.report_path().read_text()
+
+    assert "***" in json.dumps(project.trials())
+    assert TOKEN not in shown
+    assert base64.b64encode(f"u:{TOKEN}".encode()).decode() not in shown

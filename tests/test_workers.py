@@ -173,3 +173,14 @@ def test_the_merge_refuses_to_leave_an_agent_out(project):
 
     assert "the agent 'b' are missing" in project.cli("merge", reports[0]).stderr
     assert project.cli("merge", *reports).exit_code == 0
+
+
+@pytest.mark.parametrize("change", [{"trials": 2}, {"tasks": [*tasks(1), task("good-1")]}, {"model": "other"}])
+def test_the_merge_refuses_shards_whose_suite_changed_between_them(project, change):
+    reports = []
+    for index, keys in ((1, {}), (2, dict(change))):
+        project.suite(**{"tasks": tasks(2), "agent": project.model(model=keys.pop("model", "m"))} | keys)
+        project.run(f"--agenteval-shard={index}/2")
+        reports.append(project.report_path())
+
+    assert "not of one run" in project.cli("merge", *reports).stderr

@@ -36,8 +36,7 @@ class ChatAgent(ModelSettings):
         return self._model.priced
 
     def fingerprint(self) -> list[Any]:
-        # The URL may come from the environment.
-        return [str(self._model.url), *(tool.fingerprint() for tool in self._toolbox.functions.values())]
+        return [self._model.implied_url, *(tool.fingerprint() for tool in self._toolbox.functions.values())]
 
     def cannot_run(self, task: Task) -> str | None:
         for name in task.tool_results.keys() - self._toolbox.tools.keys():
@@ -54,6 +53,7 @@ class ChatAgent(ModelSettings):
         for _ in range(self.max_steps):
             reply = await self._model.ask(context, system, history, _usable, self._toolbox.specs)
             history += reply.turn
+            calls += [_record(call, context) for call in reply.server_calls]
             if not reply.paused and not (reply.calls and self.tools):
                 # With no tools of ours (they may be in `extra_body`), the calls themselves are the answer.
                 calls += [_record(call, context) for call in reply.calls]
@@ -95,7 +95,7 @@ class AnthropicAgent(ChatAgent):
 
 def _usable(reply: ModelReply) -> ModelReply:
     # Reasoning can use up the whole cap. Graded as an empty answer, that would pass every "must not" check.
-    if reply.cut_off and (reply.calls or not reply.text):
+    if reply.cut_off and (reply.calls or not reply.answer.strip()):
         raise EvalError(f"the reply was cut off before it held an answer ({reply.stop_reason}); check max_tokens")
     return reply
 

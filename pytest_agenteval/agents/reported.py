@@ -10,6 +10,8 @@ from pytest_agenteval.model.task import TaskInput
 from pytest_agenteval.providers.wire import read_arguments
 from pytest_agenteval.support.jsondata import as_text, plain
 
+CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "mcp_call")
+
 
 def request_body(input: TaskInput, context: TrialContext) -> dict[str, Any]:
     optional: dict[str, Any] = {"system": input.system, "messages": input.messages, "params": input.params}
@@ -20,7 +22,10 @@ def request_body(input: TaskInput, context: TrialContext) -> dict[str, Any]:
 
 def from_json(text: Any, reply: dict[str, Any]) -> AgentOutput:
     """An output from a JSON object, all of which is kept as metadata."""
+    if text is None and reply.get("error"):
+        raise EvalError(f"the agent gave an error and no text: {as_text(reply['error'])}")
     messages, calls = reply.get("messages"), reply.get("tool_calls")
+    calls = [calls] if calls and isinstance(calls, dict) else calls
     # A service may use these names for something else, such as a list of notices.
     are_messages = isinstance(messages, list) and all(isinstance(each, dict) for each in messages)
     return AgentOutput(
@@ -31,7 +36,7 @@ def from_json(text: Any, reply: dict[str, Any]) -> AgentOutput:
     )
 
 
-def to_json(output: Any) -> dict[str, Any]:
+def to_json(output: Any, input: TaskInput) -> dict[str, Any]:
     """Check what an agent returned, and make it plain data."""
     if isinstance(output, str):
         output = AgentOutput(output)
@@ -39,7 +44,7 @@ def to_json(output: Any) -> dict[str, Any]:
         got = type(output.text if isinstance(output, AgentOutput) else output).__name__
         raise EvalError(f"the agent's reply is a {got}; return text, or an AgentOutput that holds text")
     messages = [Message(message) for message in plain(output.messages or [])]
-    calls = [_call(each) for each in plain(output.tool_calls or [])] or list(_calls_in(new_messages(messages)))
+    calls = [_call(each) for each in plain(output.tool_calls or [])] or list(_calls_in(new_messages(messages, input)))
     metadata = plain(output.metadata or {})
     return {"text": str(output.text), "messages": messages, "tool_calls": plain(calls), "metadata": metadata}
 
@@ -49,20 +54,21 @@ def to_output(data: dict[str, Any]) -> AgentOutput:
     return AgentOutput(data["text"], [Message(each) for each in data["messages"]], calls, data["metadata"])
 
 
-def new_messages(messages: list[Any]) -> list[Message]:
-    """What follows the user's last words, since an agent may report the whole conversation."""
-    for position in reversed(range(len(messages))):
-        message = Message(messages[position])
-        if message.role == "user" and not any(block.get("type") == "tool_result" for block in message.blocks):
-            return [Message(each) for each in messages[position + 1 :]]
-    return [Message(each) for each in messages]
+def new_messages(messages: list[Any], input: TaskInput) -> list[Message]:
+    """What follows the question: an agent may report the whole conversation, and add user messages of its own."""
+    every = [Message(each) for each in messages]
+    asked = [position for position, each in enumerate(every) if each.role == "user" and each.text]
+    starts = [position for position in asked if every[position].text == input.question]
+    if not starts and len(input.conversation) > 1:  # it has reworded the question
+        starts = asked
+    return every[starts[-1] + 1 :] if starts else every
 
 
-def step_count(output: AgentOutput) -> int:
+def step_count(output: AgentOutput, input: TaskInput) -> int:
     """How often the agent's model spoke, as far as can be told."""
     if type(reported := output.metadata.get("step_count")) is int:
         return reported
-    replies = sum(message.role == "assistant" for message in new_messages(output.messages))
+    replies = sum(message.role == "assistant" for message in new_messages(output.messages, input))
     return replies or len(output.tool_calls) + 1
 
 
@@ -86,8 +92,8 @@ def _calls_in(messages: list[Message]) -> Iterator[ToolCall]:
             {b.get("tool_use_id"): b.get("content") for b in message.blocks if b.get("type") == "tool_result"}
         )
     for message in messages:
-        parts = [each for each in (message, *message.blocks) if each.get("type") in ("tool_use", "function_call")]
-        for data in (*(message.get("tool_calls") or ()), *parts):
+        parts = [each for each in (message, *message.blocks) if each.get("type") in CALL_TYPES]
+        for data in filter(None, (*(message.get("tool_calls") or ()), message.get("function_call"), *parts)):
             call = _call(data)
             call.result = results.get(data.get("call_id") or data.get("id"))
             yield call

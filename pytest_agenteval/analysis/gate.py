@@ -26,7 +26,7 @@ def decide(
         elif baseline is not None:
             summary.comparison = compare(baseline, tallies(tasks), unselected)
             checks += baseline_checks(summary.comparison, rules.max_broken_tasks)
-            checks += _unpaired_failures(summary.comparison, tasks)
+            checks += [*freshness(tasks), *_unpaired_failures(summary.comparison, tasks)]
         elif rules.max_broken_tasks is not None:
             message = "max_broken_tasks is not checked: there is no baseline"
             checks.append(Check(name="max_broken_tasks", passed=None, message=message))
@@ -47,6 +47,13 @@ def soundness(summary: Summary) -> Iterator[Check]:
         yield Check(name="complete", passed=False, message=f"the run is incomplete: {summary.reason}")
     elif summary.total_trials and summary.error_trials == summary.total_trials:
         yield Check(name="errors", passed=False, message="every trial ended in an error")
+
+
+def freshness(tasks: Sequence[TaskResult]) -> Iterator[Check]:
+    """A stale reply would make a regression look like its baseline. A run that knows of the baseline takes none."""
+    if count := sum(trial.may_be_stale for task in tasks for trial in task.trials):
+        message = f"the baseline gate refuses cached replies that may be stale ({plural(count, 'trial')})"
+        yield Check(name="fresh", passed=False, message=f"{message}. Set cache.watch or cache.version, and run again")
 
 
 def baseline_checks(comparison: Comparison, max_broken_tasks: int | None) -> Iterator[Check]:
@@ -83,7 +90,7 @@ def _rates(summary: Summary, tasks: Sequence[TaskResult], rules: GateRules) -> I
         yield _rate("fail_under", "pass rate", summary.passed_trials, planned, rules.fail_under)
     for tag, least in rules.tags.items():
         if (figures := summary.tags.get(tag)) is None:
-            message = f"tag {tag!r} is not checked: none of its tasks was selected"
+            message = f"tag {tag!r} is not checked: its tasks were all deselected or skipped"
             yield Check(name=f"tag:{tag}", passed=None, message=message)
             continue
         check = _rate(f"tag:{tag}", f"tag {tag!r}: pass rate", figures.passed_trials, figures.trials, least)

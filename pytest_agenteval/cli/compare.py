@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from pytest_agenteval.analysis.comparison import Tally, compare, tallies
-from pytest_agenteval.analysis.gate import baseline_checks, soundness
+from pytest_agenteval.analysis.gate import baseline_checks, freshness, soundness
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
 from pytest_agenteval.model.results import Gate, RunResult
 from pytest_agenteval.reports import wording
@@ -34,7 +34,7 @@ def compare_command(
     (first, then), second = _earlier(archive, before), archive.load(after)
     # A partial run does not say which of the other tasks are still in the suite.
     comparison = compare(then, tallies(second.tasks), then if second.summary.partial else ())
-    checks = [*soundness(second.summary), *baseline_checks(comparison, None)]
+    checks = [*soundness(second.summary), *baseline_checks(comparison, None), *freshness(second.tasks)]
     if first and first.summary.status != "complete":
         checks[:0] = [replace(check, message=f"A: {check.message}") for check in soundness(first.summary)]
     gate = Gate(passed=all(check.passed for check in checks), checks=checks)

@@ -1,6 +1,5 @@
 """`merge`: joins the reports of a sharded run, and decides its gate."""
 
-import argparse
 import uuid
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -11,9 +10,9 @@ import click
 from pytest_agenteval.analysis.gate import decide, is_green
 from pytest_agenteval.analysis.summary import summarize
 from pytest_agenteval.cli.archive import page, show
+from pytest_agenteval.cli.running import parsed
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.results import RunResult, Shard
-from pytest_agenteval.plugin.options import rate
 from pytest_agenteval.reports import github
 from pytest_agenteval.reports.files import SUFFIXES, write_reports
 from pytest_agenteval.reports.safe import one_line
@@ -24,6 +23,7 @@ from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.text import some
 
+WHICH_AGENT = ("model", "system", "target", "command", "args")
 Shards = list[tuple[Shard, RunResult]]
 
 
@@ -37,13 +37,11 @@ def merge_command(
     reports: tuple[str, ...], fail_under: str | None, baseline: str | None, output_dir: str, formats: tuple[str, ...]
 ) -> None:
     """Join the JSON reports of all shards of a run, and decide the gate."""
-    try:
-        overrides = {"fail_under": rate(fail_under)} if fail_under else {}
-    except argparse.ArgumentTypeError as error:
-        raise click.BadParameter(str(error), param_hint="--fail-under") from None
+    given = {"fail_under": fail_under, "baseline": baseline}
+    overrides = {key: parsed(key.replace("_", "-"), text) for key, text in given.items() if text is not None}
     runs, passed = [], True
     for shards in _by_agent(reports):
-        rules = jsondata.load(GateRules, shards[0][0].rules | overrides | ({"baseline": baseline} if baseline else {}))
+        rules = jsondata.load(GateRules, shards[0][0].rules | overrides)
         run = _joined(shards, rules)
         failed = [task for task in run.tasks if not task.passed]
         passed &= is_green(run.summary, rules, failed, lenient=shards[0][0].lenient)
@@ -80,10 +78,12 @@ def _by_agent(names: tuple[str, ...]) -> list[Shards]:
 
 def _check_whole(shards: Shards) -> None:
     if len({(shard.count, shard.selection) for shard, _ in shards}) > 1:
-        raise EvalError("these shards are not of one run: their number or their selection of tasks differs")
+        raise EvalError("these shards are not of one run: their number, their tasks or their trials differ")
     if len({jsondata.digest(shard.rules) for shard, _ in shards}) > 1:
         raise EvalError("these shards are not of one run: their gates differ")
-    if len({(run.header.agent_type, run.header.agent_config.get("model")) for _, run in shards}) > 1:
+    # URLs and the like may differ from one machine to the next.
+    agents = ([run.header.agent_type, *map(run.header.agent_config.get, WHICH_AGENT)] for _, run in shards)
+    if len(set(map(jsondata.digest, agents))) > 1:
         raise EvalError("these shards are not of one run: their agents differ")
     count, seen = shards[0][0].count, Counter(shard.index for shard, _ in shards)
     for index in range(1, count + 1):

@@ -51,6 +51,14 @@ def check_command(context: click.Context, /, **given: Any) -> None:
     context.exit(pytest.main(arguments, plugins=[CliInvocation(context.meta["typed"], checker), checker]))
 
 
+def parsed(name: str, text: str) -> Any:
+    """An option's value as pytest would read it, or an error that names the option as it was typed here."""
+    try:
+        return next(flag for flag in FLAGS if flag.name == name).parse(text)
+    except argparse.ArgumentTypeError as error:
+        raise click.BadParameter(str(error), param_hint=f"--{name}") from None
+
+
 def _arguments(context: click.Context, given: dict[str, Any]) -> list[str]:
     config, rest = given["config"], list(given["pytest_args"])
     if rest and not config and any(map(is_suite, (Path(rest[0]), *(Path(rest[0], name) for name in SUITE_NAMES)))):
@@ -67,9 +75,6 @@ def _arguments(context: click.Context, given: dict[str, Any]) -> list[str]:
             arguments.append(f"--agenteval-{flag.name}")
             continue
         for value in values or ():
-            try:
-                flag.parse(value)
-            except argparse.ArgumentTypeError as error:
-                raise click.BadParameter(str(error), param_hint=f"--{flag.name}") from None
+            parsed(flag.name, value)
             arguments.append(f"--agenteval-{flag.name}={value}")
     return [*arguments, *rest]

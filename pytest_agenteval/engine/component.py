@@ -16,7 +16,7 @@ from pytest_agenteval.support.redact import public
 from pytest_agenteval.support.targets import describe, is_ours, source_digests
 
 # Settings that cannot change a reply.
-INCIDENTAL = ("timeout", "cost_per_input_token", "cost_per_output_token")
+INCIDENTAL = ("api_key", "timeout", "cost_per_input_token", "cost_per_output_token")
 LOCAL_PORT = re.compile(r"(localhost|127\.0\.0\.1|\[::1\]):\d+")
 
 

@@ -31,6 +31,7 @@ class Services:
     worker: str
     settings: Settings
     base_dir: Path
+    rootdir: Path
     redactor: Redactor
     replay: bool = False
     resuming: bool = False
@@ -45,6 +46,11 @@ class Services:
         return digest(
             cache.version, {relative(f, self.base_dir): file_digest(f) for f in watched(cache.watch, self.base_dir)}
         )
+
+    @cached_property
+    def home(self) -> str:
+        """Tells suites apart within one cache. A `cache.dir` may be committed and used under another rootdir."""
+        return self.settings.name if self.settings.cache.dir else relative(self.base_dir, self.rootdir)
 
     @cached_property
     def twins(self) -> set[str]:
@@ -97,6 +103,7 @@ def reply_scope(assignment: Assignment, services: Services) -> list[Any]:
     sees_task = not agent.own_requests and (agent.fixture_names or not is_ours(agent.blueprint.factory))
     return [
         services.code_version,
+        None if agent.own_requests or spec.type == "http" else services.home,  # `make run` differs by folder
         record.get("tool_results"),
         [record["id"], record.get("metadata")] if sees_task else None,
         spec.name if spec.name in services.twins else None,

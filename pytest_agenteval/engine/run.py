@@ -102,7 +102,8 @@ class Run:
                 stored_fingerprint, record = found
                 if known:
                     return record
-                if record["status"] != "error" and fingerprint in (None, stored_fingerprint):
+                refused = record["status"] == "error" or (record["may_be_stale"] and self.suite.gate.baseline)
+                if not refused and fingerprint in (None, stored_fingerprint):
                     self._count(record)
                     self.reused += 1
                     return record

@@ -145,10 +145,14 @@ class Runner:
     async def _hook(self, job: Job, event: str, **fields: Any) -> None:
         hooks, task = self.services.settings.hooks, job.assignment.task
         if getattr(hooks, event):
-            note = functools.partial(self._coordinator.note, job.assignment.run_key)
+            note = functools.partial(self._note, job)
             await run_hook(
                 hooks, event, {"task_id": task.id, "task_name": task.name, **fields}, self.services.base_dir, note
             )
+
+    def _note(self, job: Job, text: str) -> None:
+        # Masked here as well, since only this process knows the secrets that its fixtures gave.
+        self._coordinator.note(job.assignment.run_key, self.services.redactor.text(text))
 
 
 async def close_all(objects: Iterable[Any]) -> list[str]:

@@ -15,7 +15,7 @@ from pytest_agenteval.engine.assignment import SETUP_PARAMETERS
 from pytest_agenteval.engine.clock import Clock
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.grading import grade, weighted_score
-from pytest_agenteval.engine.job import Job, Services
+from pytest_agenteval.engine.job import Job, Services, may_be_stale
 from pytest_agenteval.engine.loop import pass_on_cancellation
 from pytest_agenteval.engine.requests import BrokenConversation
 from pytest_agenteval.engine.usercode import TrialThread
@@ -161,9 +161,8 @@ class _Attempt:
 
         async def execute() -> dict[str, Any]:
             # Its own copy: an agent that appends to `messages` must not change other trials' input.
-            return reported.to_json(
-                await context.invoke(agent, copy.deepcopy(input) if input.messages or input.params else input)
-            )
+            given = copy.deepcopy(input) if input.messages or input.params else input
+            return reported.to_json(await context.invoke(agent, given), input)
 
         began = time.monotonic() + context.requests.latency_offset
         try:
@@ -178,7 +177,7 @@ class _Attempt:
             context.step_count = context.usage.calls if agent.own_requests else context.step_count
         output = reported.to_output(data)
         if not agent.own_requests:
-            context.step_count += reported.step_count(output)
+            context.step_count += reported.step_count(output, input)
             for call in output.tool_calls:
                 context.record("tool_call", "assistant", str(call))
                 if call.result is not None:
@@ -216,6 +215,7 @@ class _Attempt:
             trial.status = "passed" if trial.passed else "failed"
         trial.usage, trial.judge_usage, trial.spent = requests.agent_usage, requests.judge_usage, requests.spent
         trial.cached = 0 < requests.agent_calls_cached == requests.agent_usage.calls
+        trial.may_be_stale = bool(requests.agent_calls_cached) and may_be_stale(self.assignment, self.services.settings)
         trial.finished_at, trial.duration_ms = now(), round(seconds * 1000)
         trial.agent_duration_ms, trial.step_count = round(self.context.latency * 1000), self.context.step_count
         return trial

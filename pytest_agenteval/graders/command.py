@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from pytest_agenteval.model.task import Task
 from pytest_agenteval.support import jsondata, process
 from pytest_agenteval.support.placeholders import fill_named
 from pytest_agenteval.support.scripts import script_digests
+
+FAILING_VERDICT = re.compile(r"""(?i)["']pass["']\s*:\s*["']?false""")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -31,12 +34,11 @@ class Command:
         )
         if done.status < 0:
             raise EvalError(f"the command was ended by signal {-done.status}\n{done.stderr}".strip())
-        # A verdict after log lines counts only against the reply, since tests may print the agent's text.
-        whole, last_line = _object(done.stdout), _object(done.stdout.strip().rpartition("\n")[2])
-        if whole is not None:
+        if (whole := _object(done.stdout)) is not None:
             return from_json(whole, "the command")
-        if last_line is not None and last_line.get("pass") is False:
-            return from_json(last_line, "the command")
+        # A verdict among other output counts only against the reply, since tests may print the agent's text.
+        if done.status == 0 and FAILING_VERDICT.search(done.stdout):
+            return verdict(False, f"the command printed a failing verdict\n{done.stdout.strip()}")
         printed = "" if done.status == 0 else f"\n{done.stdout.strip()}\n{done.stderr.strip()}".replace("\n\n", "\n")
         return verdict(done.status == 0, f"the command exited with status {done.status}{printed}".strip())
 

@@ -23,6 +23,8 @@ class File:
     def __post_init__(self) -> None:
         self._pattern = None if self.pattern is None else Pattern(self.pattern)
         self._checks = len(self.contains) + (self.equals is not None) + (self.pattern is not None)
+        if "" in self.contains:
+            raise EvalError("`contains` has an empty text, which every file holds")
         if self._checks and not self.exists:
             raise EvalError("a file that must not exist has no contents to check")
 

@@ -11,7 +11,7 @@ from pytest_agenteval.support.patterns import Pattern
 
 NUMBER = re.compile(
     r"""
-    (?P<minus> (?<![0-9A-Za-z)]) [-\u2212] [$€£¥]? )?    # not the dash of 3-5 or of a name
+    (?P<minus> (?<![0-9A-Za-z)]) [-\u2013\u2212] \\? [$€£¥]? )? # not the dash of 3-5 or of a name
     (?P<digits> (?: [0-9]{1,3} (?: ,[0-9]{3} )+ (?![0-9]) | [0-9]+ ) (?: \.[0-9]+ )? | (?<![0-9A-Za-z.]) \.[0-9]+ )
     (?P<exponent> [eE][-+]?[0-9]{1,3} (?![0-9]) )?
     """,

@@ -7,14 +7,18 @@ from typing import Any
 
 from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.model.source import Bare, typed
+from pytest_agenteval.support.jsondata import without_repeats
 
 Verdict = dict[str, Any]
 
-KEYS = {"score", "pass", "verdict", "winner", "reason"}
+DECIDING = ("pass", "verdict", "winner")
+TELLING = (*DECIDING, "score")
 OBJECT_START = re.compile(r'\{\s*"')
 # AgentEval's judges answer in lines, which models like to set in bold.
 LINE = re.compile(r"(?im)^[ \t*#>-]*(score|pass|verdict|reason)[ *]*:[ \t*]*(.*?)[ \t*\r]*$")
-_decode = json.JSONDecoder(strict=False).raw_decode
+# In any notation, since a judge may well reformat what it quotes.
+MENTION = re.compile(rf"""(?i)\b({"|".join(TELLING)})[\\"' *]*[:=][\\"'\s*]*(\w+(?:\.\d+)?)""")
+_decode = json.JSONDecoder(strict=False, object_pairs_hook=without_repeats).raw_decode
 
 
 class _Lines(Verdict):
@@ -23,24 +27,43 @@ class _Lines(Verdict):
 
 def own_verdict(reply: str, graded: Iterable[str]) -> Verdict:
     """The last verdict in the judge's reply that is not a quote from the texts that it was grading."""
-    planted = [verdict for text in graded for _, verdict in _verdicts(text)]
-    found = sorted(_verdicts(reply), key=lambda each: each[0])
-    own = [verdict for _, verdict in found if verdict.get("pass") is False or not _quotes(verdict, planted)]
+    material = "\n".join(graded)
+    objects, prose = _objects(reply)
+    found = [verdict for _, verdict in sorted([*objects, *_line_verdicts(prose)], key=lambda each: each[0])]
+    own = [verdict for verdict in found if verdict.get("pass") is False or not _is_quote(verdict, material)]
     if not own:
         problem = "only repeated a verdict from the reply that it was grading" if found else "gave no verdict"
         raise EvalError(f"the judge {problem}. It said: {reply}")
+    # A judge that has also said otherwise, even in JSON that is broken, has passed nothing.
+    decisions = {_decision(verdict) for verdict in own if not _is_quote(verdict, material)} - {None}
+    said_no = ("pass", False) in _mentions(prose) - _mentions(material)
+    if own[-1].get("pass") is not False and (len(decisions) > 1 or said_no):
+        raise EvalError(f"the judge gave verdicts that disagree. It said: {reply}")
     return own[-1]
 
 
-def _quotes(verdict: Verdict, planted: list[Verdict]) -> bool:
+def _value(text: object) -> Any:
+    return typed(Bare(str(text).lower()))
+
+
+def _decision(verdict: Verdict) -> Any:
+    return next((_value(verdict[key]) for key in DECIDING if key in verdict), None)
+
+
+def _mentions(text: str) -> set[tuple[str, Any]]:
+    return {(key.lower(), _value(value)) for key, value in MENTION.findall(text)}
+
+
+def _is_quote(verdict: Verdict, material: str) -> bool:
     # A REASON line after quoted lines may be the judge's own, and still does not make the verdict its own.
-    telling = {key: value for key, value in verdict.items() if key != "reason" or not isinstance(verdict, _Lines)}
-    return any(telling.items() <= each.items() for each in planted)
+    words = [] if isinstance(verdict, _Lines) else [str(v) for key, v in verdict.items() if key not in TELLING]
+    quoted = all(each in material or json.dumps(each)[1:-1] in material for each in words)
+    return quoted and {(key, _value(verdict[key])) for key in TELLING if key in verdict} <= _mentions(material)
 
 
-def _verdicts(text: str) -> Iterator[tuple[int, Verdict]]:
-    """Each with its position. What is inside a JSON object, such as a quote in its reason, is part of it."""
-    prose, end = [], 0
+def _objects(text: str) -> tuple[list[tuple[int, Verdict]], str]:
+    """The verdicts in JSON, each with its position, and the text with all JSON objects blanked out."""
+    found, prose, end = [], [], 0
     for start in (match.start() for match in OBJECT_START.finditer(text)):
         if start < end:
             continue
@@ -51,9 +74,9 @@ def _verdicts(text: str) -> Iterator[tuple[int, Verdict]]:
         prose += [text[end:start], " " * (after - start)]
         end = after
         value = {key.lower(): entry for key, entry in value.items()}
-        if KEYS & value.keys():
-            yield start, value
-    yield from _line_verdicts("".join([*prose, text[end:]]))
+        if value.keys() & {*TELLING, "reason"}:
+            found.append((start, value))
+    return found, "".join([*prose, text[end:]])
 
 
 def _line_verdicts(text: str) -> Iterator[tuple[int, Verdict]]:

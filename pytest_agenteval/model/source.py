@@ -51,7 +51,8 @@ class Expanded(str):
     """Text in which `${VAR}` has been replaced."""
 
     raw: str
-    public: str  # with secret variables left as they were typed
+    public: str  # with secret variables left as `${NAME}`
+    secrets: tuple[str, ...]  # their values, which may be defaults that no environment has
     bare: bool
     unset: tuple[str, ...]
     empty: tuple[str, ...]

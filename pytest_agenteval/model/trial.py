@@ -53,6 +53,7 @@ class TrialFigures:
     judge_usage: Usage = NO_USAGE
     spent: Usage = NO_USAGE  # agent and judges, less what the cache served
     cached: bool = False  # every reply of the agent came from the cache
+    may_be_stale: bool = False  # cached, from an agent whose code could have changed unseen
 
     @property
     def timed(self) -> bool:

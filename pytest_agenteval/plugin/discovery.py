@@ -55,6 +55,8 @@ class Discovery:
         self._named = state.options.config
         self._over: dict[Path, tuple[Path, ...]] = {}
         self._arguments: list[Path] = []
+        self._entered: set[Path] = set()
+        self._met: set[Path] = set()
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._state.session = session
@@ -93,9 +95,14 @@ class Discovery:
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """The tests in a workspace's folders are for the agent."""
-        suites = self._suites_over(collection_path.parent)
-        if suites and collection_path.is_dir():
-            return any(self._state.collection.read(suite).is_workspace(collection_path) for suite in suites) or None
+        if (parent := collection_path.parent) not in self._entered:
+            self._entered.add(parent)
+            # A workspace may lie beside its suite's folder, and come first.
+            beside = (Path(each) for each in os.scandir(parent) if os.path.isdir(each))
+            for folder in (parent, *(each for each in beside if any(map(each.is_relative_to, self._arguments)))):
+                self._met.update(self._suites_over(folder))
+        if self._met and collection_path.is_dir():
+            return any(self._state.collection.read(suite).is_workspace(collection_path) for suite in self._met) or None
         return None
 
     def _suites_for(self, file: Path) -> list[Path]:

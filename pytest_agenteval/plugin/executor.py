@@ -27,7 +27,7 @@ from pytest_agenteval.plugin.preparation import Preparation
 from pytest_agenteval.plugin.state import CHANNEL, State
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.reports.safe import printable
-from pytest_agenteval.support.redact import Redactor
+from pytest_agenteval.support.redact import Redactor, secrets_in
 
 if TYPE_CHECKING:
     from pytest_agenteval.plugin.channel import RemoteHost
@@ -77,6 +77,10 @@ class Executor:
         assert item.assignment is not None
         preparation = self._preparations[item.files]
         values = {name: fixtures.value(item, name) for name in item.assignment.fixture_names}
+        settings = [
+            each.blueprint.filled(values) for each in item.assignment.components if each.blueprint.fixture_names
+        ]
+        preparation.redactor.learn(secrets_in([settings, {k: v for k, v in values.items() if isinstance(v, str)}]))
         try:
             item.assignment = item.assignment.with_fixtures(values)
             item.needs = preparation.needs_of(item, item.assignment)
@@ -216,6 +220,7 @@ class Executor:
                 worker=self._worker,
                 settings=preparation.suite.settings,
                 base_dir=preparation.suite.base_dir,
+                rootdir=self._config.rootpath,
                 redactor=preparation.redactor,
                 replay=options.replay,
                 resuming=bool(options.resume),

@@ -188,7 +188,7 @@ class Host:
         gates = [result.summary.gate for result in self._publisher.results.values()]
         if any(gate.passed for gate in gates):
             return "The exit status is 0: the gate allows for the failed tasks."
-        if any(gate.checks for gate in gates):
+        if any(result.summary.shard for result in self._publisher.results.values()):
             return "The exit status is 0: failed tasks do not fail a shard."
         return "The exit status is 0, because no gate is set. Set one with --fail-under."
 

@@ -37,6 +37,12 @@ def shard(text: str) -> tuple[int, int]:
     raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 2/4")
 
 
+def file(text: str) -> str:
+    if text.strip():
+        return text
+    raise argparse.ArgumentTypeError("the path is empty; is a variable not set?")
+
+
 def mode(text: str) -> str:
     if text in MODES:
         return text
@@ -64,7 +70,7 @@ FLAGS = (
     Flag("replay", "", "Use cached replies alone: no keys, no calls, and a miss is an error."),
     Flag("resume", "ID", "Finish an earlier run, named by the start of its id or by 'last'."),
     Flag("db", "PATH", "Keep the run store in this file."),
-    Flag("baseline", "PATH", "Fail on a regression from this baseline or JSON report."),
+    Flag("baseline", "PATH", "Fail on a regression from this baseline or JSON report.", file),
     Flag("shard", "I/N", "Run the Ith of N parts of the suite, for `agent-eval merge`.", shard),
     Flag("output-dir", "DIR", "Write reports to this folder."),
     Flag("base-dir", "DIR", "Start the suite's relative paths from this folder."),

@@ -42,8 +42,12 @@ def filtered_out(item: TaskItem, options: Options) -> bool:
 
 def shard_of(items: Sequence[TaskItem], index: int, count: int) -> tuple[ShardPlan, set[str]]:
     """Dealt in the order of the ids, which no plugin shuffles and no machine sorts differently."""
-    ids = sorted({item.entry.task.id for item in items})
-    return ShardPlan(index=index, count=count, selection=digest(ids)[:16]), set(ids[index - 1 :: count])
+    tasks = {item.entry.task.id: item.entry.task for item in items}
+    ids = sorted(tasks)
+    contents = [
+        [each, tasks[each].trials_per_task, tasks[each].input.question, tasks[each].expected.text] for each in ids
+    ]
+    return ShardPlan(index=index, count=count, selection=digest(contents)[:16]), set(ids[index - 1 :: count])
 
 
 def as_before(items: Sequence[TaskItem], earlier: dict[str, Any], trials: int | None) -> list[TaskItem]:

@@ -13,15 +13,14 @@ import pytest
 
 from pytest_agenteval.plugin.discovery import DATA_SUFFIXES, SUITE_NAMES, TARGET, is_suite, peek, rewrite_asserts
 from pytest_agenteval.plugin.state import State
-from pytest_agenteval.suite.load import Entry, Suite, read_suite, read_tasks
+from pytest_agenteval.suite.load import Entry, Suite, flatten, read_suite, read_tasks
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec, Hooks, Settings, TaskSource
+from pytest_agenteval.suite.yamlfile import read_documents
 from pytest_agenteval.support.files import absolute, relative
 
-# `id` or `input` as a key of the file, or of an entry in its top-level list.
-LOOKS_LIKE_TASKS = re.compile(r"""(?m)^(?:|[ ]*-[ ]+(?:&\S+[ ]+)?|[-\[ ]*\{(?:.*,)?[ ]*)["']?(?:id|input)["']?[ ]*:""")
-IN_A_LIST = re.compile(r"(?m)\A(?:\s*(?:#.*|---)?\n)*[ ]*[-\[]")
-KEY_OF_AN_ENTRY = re.compile(r"(?m)^[ ]{2,4}(?:id|input)[ ]*:")
+USUAL_TASK = re.compile(r"(?m)^(?:- +)?(?:id|input) *:")
+KEY_IN_A_LIST = re.compile(r"""(?s)\A(?:\s*(?:#[^\n]*|---)\n)*\s*[-\[].*\b(?:id|input)["']? *:""")
 
 
 class SuiteFiles:
@@ -129,10 +128,13 @@ class SuiteFiles:
 def _holds_tasks(file: Path) -> bool:
     if file.suffix not in (".yaml", ".yml"):
         return False
-    text = peek(file)
-    if IN_A_LIST.match(text):
-        return bool(LOOKS_LIKE_TASKS.search(text) or KEY_OF_AN_ENTRY.search(text))
-    return re.search(r"""(?m)^\{?["']?(id|input)["']?[ ]*:""", text) is not None
+    if USUAL_TASK.search(text := peek(file)):
+        return True  # without parsing a large file twice
+    try:
+        entries = flatten(read_documents(file, Problems()))
+    except SuiteError:
+        return KEY_IN_A_LIST.match(text) is not None  # so that its mistake is reported
+    return any(isinstance(entry, dict) and entry.keys() & {"id", "input"} for entry, _ in entries)
 
 
 def _with_options(settings: Settings, state: State) -> Settings:

@@ -33,7 +33,7 @@ class Judge(ModelSettings):
         return self._model.priced
 
     def fingerprint(self) -> str:
-        return str(self._model.url)
+        return self._model.implied_url
 
     async def ask(self, context: TrialContext, question: str, read: Callable[[str], T]) -> T:
         def answer(reply: ModelReply) -> T:
@@ -41,9 +41,7 @@ class Judge(ModelSettings):
                 raise EvalError(f"the judge's reply was cut off ({reply.stop_reason}); raise its max_tokens")
             if reply.refused:
                 raise EvalError(f"the judge refused: {reply.text}")
-            # Local reasoning models put their thoughts, and drafts of an answer, before the answer.
-            thinking = reply.text.lstrip().startswith("<think>")
-            return read(reply.text.rpartition("</think>")[2] if thinking else reply.text)
+            return read(reply.answer)
 
         return await self._model.ask(context, self.system, [{"role": "user", "content": question}], answer)
 

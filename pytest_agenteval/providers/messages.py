@@ -32,11 +32,8 @@ class Messages:
         return ModelReply(
             text=message.text or (body.get("stop_details") or {}).get("explanation") or "",
             turn=[message],
-            calls=[
-                ModelCall(block["id"], block["name"], read_arguments(block.get("input")))
-                for block in message.blocks
-                if block.get("type") == "tool_use" and stop != "refusal"
-            ],
+            calls=[] if stop == "refusal" else _calls(message, "tool_use"),
+            server_calls=_calls(message, "server_tool_use", "mcp_tool_use"),
             stop_reason=stop,
             cut_off=stop in CUT_OFF,
             refused=stop == "refusal",
@@ -51,3 +48,8 @@ class Messages:
             for each in results
         ]
         return [{"role": "user", "content": blocks}]
+
+
+def _calls(message: Message, *kinds: str) -> list[ModelCall]:
+    blocks = (block for block in message.blocks if block.get("type") in kinds)
+    return [ModelCall(block["id"], block["name"], read_arguments(block.get("input"))) for block in blocks]

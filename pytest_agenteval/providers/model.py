@@ -27,6 +27,13 @@ Provider = Literal["openai", "anthropic"]
 Api = Literal["chat", "responses"]
 
 DEFAULT_URLS = {"openai": "https://api.openai.com/v1", "anthropic": "https://api.anthropic.com"}
+STATUS_OF_CODE = {
+    "rate_limit_exceeded": 429,
+    "rate_limit_error": 429,
+    "server_error": 500,
+    "api_error": 500,
+    "overloaded_error": 529,
+}
 SAMPLING = {"temperature", "top_p", "top_k"}
 
 
@@ -54,9 +61,10 @@ class Model:
         prices: tuple[float | None, float | None] = (None, None),
     ) -> None:
         self.wire: Wire = Messages() if provider == "anthropic" else Responses() if api == "responses" else Chat()
-        base_url = settings.base_url or os.environ.get(f"{provider.upper()}_BASE_URL") or DEFAULT_URLS[provider]
-        base = parse_url(base_url, "base_url")
-        self.url = base.copy_with(path=base.path.rstrip("/") + self.wire.path)
+        default_url = os.environ.get(f"{provider.upper()}_BASE_URL") or DEFAULT_URLS[provider]
+        self.implied_url = "" if settings.base_url else default_url.rstrip("/")  # for cache keys, beside the settings
+        base = parse_url(settings.base_url or default_url, "base_url")
+        self.url = base.copy_with(path=base.raw_path.decode().partition("?")[0].rstrip("/") + self.wire.path)
         service = services.known_service(base.host)
         self._name, self._timeout, self._prices = settings.model, settings.timeout, prices
         self._seller = services.seller(service, settings.model)
@@ -112,8 +120,8 @@ class Model:
         if not isinstance(body, dict):
             raise EvalError(f"the reply is not a JSON object; check base_url. It is: {response.text}", suspect=True)
         if error := _error_within(body):
-            code = error.get("code") if isinstance(error, dict) else None
-            status = code if isinstance(code, int) else {"server_error": 500, "rate_limit_exceeded": 429}.get(str(code))
+            code = (error.get("code") or error.get("type")) if isinstance(error, dict) else None
+            status = code if isinstance(code, int) else STATUS_OF_CODE.get(str(code))
             raise failure(status or 400, {"error": error}, response.headers)
         return body
 

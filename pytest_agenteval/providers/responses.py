@@ -38,6 +38,11 @@ class Responses:
                 for item in items
                 if item.get("type") == "function_call"
             ],
+            server_calls=[
+                ModelCall("", item.get("name") or kind.removesuffix("_call"), read_arguments(item.get("arguments")))
+                for item in items
+                if (kind := item.get("type", "")).endswith("_call") and kind != "function_call"
+            ],
             stop_reason=(body.get("incomplete_details") or {}).get("reason") or status,
             cut_off=status == "incomplete",
             refused=bool(refusal),

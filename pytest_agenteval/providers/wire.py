@@ -39,11 +39,20 @@ class ModelReply:
     text: str
     turn: list[Json]  # to send back exactly as it came: providers sign their reasoning
     calls: list[ModelCall] = field(default_factory=list)
+    server_calls: list[ModelCall] = field(default_factory=list)  # such as a web search, which the server has run
     stop_reason: str = ""
     cut_off: bool = False
     refused: bool = False
     paused: bool = False  # the model wants to be asked again, to go on
     usage: Any = None  # as the server reported it
+
+    @property
+    def answer(self) -> str:
+        """Local reasoning models put their thoughts, and drafts of an answer, in the text before it."""
+        if not self.text.lstrip().startswith("<think>"):
+            return self.text
+        _, closed, answer = self.text.rpartition("</think>")
+        return answer if closed else ""
 
 
 class Wire(Protocol):

@@ -105,14 +105,14 @@ class Blueprint:
             return not errors
         return True
 
+    def filled(self, fixtures: Mapping[str, Any]) -> dict[str, Any]:
+        values = {FIXTURE + name: _setting(fixtures[name]) for name in self.fixture_names}
+        return dict(placeholders.fill(self.config, lambda name: values.get(name, placeholders.KEEP)))
+
     def build(self, base_dir: Path, fixtures: Mapping[str, Any] | None = None) -> tuple[Any, float | None]:
         """The object, and its own timeout if its settings give one."""
-        config = self.config
-        if fixtures is not None:
-            values = {FIXTURE + name: _setting(fixtures[name]) for name in self.fixture_names}
-            config = placeholders.fill(config, lambda name: values.get(name, placeholders.KEEP))
         try:
-            arguments = self._arguments(config)
+            arguments = self._arguments(self.config if fixtures is None else self.filled(fixtures))
         except ValidationError as error:
             problems = Problems()
             problems.add_invalid(error, self.config, self.place, self.subject, ())

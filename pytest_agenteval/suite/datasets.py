@@ -18,7 +18,7 @@ from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import TaskSource
 from pytest_agenteval.suite.textfile import read_text
 from pytest_agenteval.support import placeholders
-from pytest_agenteval.support.jsondata import digest, lookup, plain
+from pytest_agenteval.support.jsondata import digest, lookup, plain, without_repeats
 from pytest_agenteval.support.text import some
 
 TABLES = (".csv", ".tsv")
@@ -182,16 +182,9 @@ def _table(path: Path, text: str, needed: list[str], problems: Problems) -> Iter
             yield {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}, place
 
 
-def _no_repeats(pairs: list[tuple[str, Any]]) -> Row:
-    row = dict(pairs)
-    if len(row) < len(pairs):
-        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is repeated")
-    return row
-
-
 def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row, Place]]:
     decode = json.JSONDecoder(
-        parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=_no_repeats
+        parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=without_repeats
     ).decode
     if text.lstrip().startswith("["):
         raise SuiteError.at(
@@ -206,7 +199,7 @@ def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row
             if not isinstance(row, dict):
                 raise ValueError("it is not an object")
             cells = [(_column(k), Bare(json.dumps(v)) if isinstance(v, bool) else v) for k, v in row.items()]
-            yield _no_repeats(cells), place
+            yield without_repeats(cells), place
         except (RecursionError, EvalError):
             problems.add(place, f"this row is nested more than {limits.NESTING} levels deep, the limit.")
         except ValueError as error:

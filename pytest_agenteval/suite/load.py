@@ -147,7 +147,7 @@ def _check_agents(suite: Suite, problems: Problems) -> None:
 
 def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
     if isinstance(inline := suite.raw.get("tasks"), LinedList):
-        yield from _flatten([(inline, inline.place)])
+        yield from flatten([(inline, inline.place)])
     for path, source in suite.files.items():
         try:
             if path.suffix.lower() in datasets.SUFFIXES:
@@ -158,12 +158,12 @@ def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
                 fix = f"If {path.name} is one, rename it to end in .csv, .tsv or .jsonl."
                 problems.add(source.place, f"`task` and `encoding` are for datasets only. {fix}")
             else:
-                yield from _flatten(read_documents(path, problems))
+                yield from flatten(read_documents(path, problems))
         except SuiteError as error:
             problems.include(error)
 
 
-def _flatten(documents: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
+def flatten(documents: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
     for document, place in documents:
         if isinstance(document, LinedList):
             yield from ((each, document.place_of(index)) for index, each in enumerate(document))

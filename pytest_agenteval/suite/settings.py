@@ -25,6 +25,12 @@ def _path(text: str) -> str:
 PathText = Annotated[str, AfterValidator(_path)]
 
 
+def _not_emptied(text: Any) -> Any:
+    if text == "" and (names := getattr(text, "empty", ())):
+        raise ValueError(f"is empty, because {names[0]} is. If there may be no baseline, write ${{{names[0]}:-}}")
+    return text
+
+
 def _encoding(name: str) -> str:
     try:
         "".encode(name)
@@ -125,7 +131,7 @@ class GateRules(Section):
 
     fail_under: Rate | None = None
     tags: dict[str, Rate] = field(default_factory=dict)
-    baseline: PathText = ""
+    baseline: Annotated[PathText, BeforeValidator(_not_emptied)] = ""
     max_broken_tasks: Count | None = None
 
     @property

@@ -22,7 +22,8 @@ def expand(raw: str, *, bare: bool) -> Expanded:
 
     text = Expanded(VARIABLE.sub(value_of, raw))
     text.raw, text.bare = raw, bare
-    text.public = VARIABLE.sub(lambda match: match[0] if is_secret(match[1] or "") else value_of(match), raw)
+    text.public = VARIABLE.sub(lambda match: f"${{{match[1]}}}" if is_secret(match[1] or "") else value_of(match), raw)
+    text.secrets = tuple(match[2] for match in VARIABLE.finditer(raw) if match[2] and is_secret(match[1]))
     required = [match[1] for match in VARIABLE.finditer(raw) if match[1] and match[2] is None]
     text.unset = tuple(name for name in required if name not in os.environ)
     text.empty = tuple(name for name in required if os.environ.get(name) == "")

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -28,10 +29,10 @@ def encode(value: Any, *, indent: int | None = None) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def parse(text: str | bytes) -> Any:
+def parse(text: str | bytes, on_nan: Callable[[str], None] = lambda constant: None) -> Any:
     """Parse JSON from outside. Raises ValueError, also where Python's parser would run out of stack."""
     try:
-        return json.loads(text, parse_constant=lambda name: None)
+        return json.loads(text, parse_constant=on_nan)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
 
@@ -39,11 +40,23 @@ def parse(text: str | bytes) -> Any:
 def parse_reply(text: str) -> Any:
     """The JSON that a reply is, or that it holds in a code fence."""
     try:
-        return parse(text)
+        return parse(text, _refuse)
     except ValueError:
         if fenced := FENCE.search(text):
-            return parse(fenced[1])
+            return parse(fenced[1], _refuse)
         raise
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"JSON has no {constant}")
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """For `object_pairs_hook`. By default, the last of a repeated key's values wins."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} is repeated")
+    return found
 
 
 def as_text(value: Any) -> str:

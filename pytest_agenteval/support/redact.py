@@ -1,11 +1,12 @@
 """Finds secrets, and keeps them out of everything that we write or print."""
 
+import base64
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote, quote_plus, unquote, unquote_to_bytes
 
 from pytest_agenteval.model.source import Expanded, texts, typed
 
@@ -31,7 +32,10 @@ def secrets_in(settings: Any) -> Iterator[str]:
             if name.lower().endswith(("authorization", "cookie")):
                 yield from re.findall(r"[ =]([^ ;]+)", text)
         yield from (unquote(value) for key, value in URL_PARAMETER.findall(text) if is_secret(key))
-        yield from (unquote(password) for _, password in URL_PASSWORD.findall(text))
+        for user, password in URL_PASSWORD.findall(text):
+            yield unquote(password)
+            yield base64.b64encode(unquote_to_bytes(user.removeprefix("://") + password)).decode()  # as it is sent
+        yield from text.secrets if isinstance(text, Expanded) else ()
 
 
 def public(settings: Any, name: str = "") -> Any:
@@ -69,12 +73,25 @@ class Redactor:
     """Masks the given secrets and those of the environment, also when they are URL-encoded, escaped or abridged."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        from_environment = (value for name, value in os.environ.items() if is_secret(name))
-        found = {secret.strip() for secret in (*secrets, *from_environment)}
-        self.secrets = sorted(secret for secret in found if len(secret) >= SHORTEST_HUNTED)
-        self._spellings = sorted({form for secret in self.secrets for form in _spellings(secret)}, key=len)[::-1]
+        self.secrets: list[str] = []
+        self._spellings: list[str] = []
+        self._in_json: set[str] = set()
+        self._environment: dict[str, str] = {}
+        self.learn(secrets)
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        """Mask these too, and any that the environment has gained. Fixtures bring both."""
+        # That one variable changes with every item.
+        if (environment := dict(os.environ, PYTEST_CURRENT_TEST="")) != self._environment:
+            self._environment, secrets = environment, [*secrets, *secrets_in(environment)]
+        found = {secret for secret in map(str.strip, secrets) if len(secret) >= SHORTEST_HUNTED}
+        if found.issubset(self.secrets):
+            return
+        known = sorted(found.union(self.secrets))
+        self._abridged = re.compile("|".join(map(_abridged, known)))
+        self._spellings = sorted({form for secret in known for form in _spellings(secret)}, key=len)[::-1]
         self._in_json = {json.dumps(form)[1:-1] for form in self._spellings}
-        self._abridged = re.compile("|".join(map(_abridged, self.secrets)))
+        self.secrets = known
 
     def text(self, text: str) -> str:
         for spelling in self._spellings:

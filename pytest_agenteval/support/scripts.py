@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_agenteval.support.files import file_digest
 
+INTERPRETER = re.compile(r"python[\d.]*(\.exe)?")
 SCRIPT = re.compile(r"(?i)\.(py|sh|bash|js|mjs|cjs|ts|rb|pl|php|lua|r|go|jar|ps1)$")
 
 
@@ -17,7 +18,7 @@ def script_digests(argv: Sequence[str], folder: Path) -> list[str]:
 
 def _scripts(argv: Sequence[str], folder: Path) -> Iterator[Path]:
     """Other files among the arguments may be the command's output, such as a log."""
-    if Path(argv[0]).name != argv[0] and not Path(argv[0]).name.startswith("python"):
+    if Path(argv[0]).name != argv[0] and not INTERPRETER.fullmatch(Path(argv[0]).name):
         yield folder / argv[0]
     for before, arg in itertools.pairwise(argv):
         if before == "-m":
