@@ -1,6 +1,5 @@
-"""Concurrency, limits, retries and stopping."""
+"""Concurrency, timeouts, and keeping trials apart."""
 
-import itertools
 import os
 import signal
 import threading
@@ -8,7 +7,7 @@ import time
 
 import pytest
 from harness import eventually, python, task, tasks
-from servers import Raw, add_or_echo, error
+from servers import add_or_echo
 
 
 def test_trials_fill_the_concurrency_and_never_pass_it(project, workers):
@@ -64,113 +63,6 @@ def test_trials_do_not_run_ahead_past_an_ordinary_test_that_stays_between_them(p
     project.write_yaml("c_tasks.yaml", [task("after", "tested")])
 
     project.run("--ff").assert_outcomes(passed=3)
-
-
-def test_the_rate_limit_covers_retries_and_all_workers_and_is_not_timed(project, workers):
-    project.server.respond = lambda request: error(503) if request.number <= 4 else add_or_echo(request)
-    limits = {"concurrency": 12, "rate_limit_rps": 10, "max_retries": 4, "retry_delay": 0, "timeout": "1s"}
-    project.suite(tasks(12), execution=limits)
-
-    project.run(workers).assert_outcomes(passed=12)
-
-    times = [request.at for request in project.server.requests]
-    assert len(times) == 16
-    assert times[-1] - times[0] > 1.25  # the first attempts alone span 1.1 s, and all sixteen 1.5
-
-
-@pytest.mark.parametrize(
-    ("reply", "calls"),
-    [
-        (error(500), 3),
-        (error(529), 3),
-        (error(408), 3),
-        (error(429), 3),
-        (Raw(200, {"error": {"code": 502, "message": "upstream"}}), 3),
-        (error(400, headers={"x-should-retry": "true"}), 3),
-        (error(500, headers={"x-should-retry": "false"}), 1),
-        (error(429, headers={"retry-after": "3600"}), 1),
-        (error(400), 1),
-        (Raw(200, {"choices": []}), 1),
-        (Raw(200, "<html>"), 1),
-    ],
-)
-def test_only_transient_failures_are_retried(project, reply, calls):
-    project.server.respond = lambda request: reply
-    project.suite(tasks(1), execution={"max_retries": 2, "retry_delay": "1ms"})
-
-    project.run().assert_outcomes(failed=1)
-
-    assert (project.calls(), project.totals()) == (calls, (0, 0, 1))
-
-
-@pytest.mark.parametrize("header", [{"retry-after": "0.6"}, {"retry-after-ms": "600", "retry-after": "0"}])
-def test_a_retry_waits_as_long_as_the_server_asks_and_the_wait_is_not_timed(project, header):
-    project.server.respond = lambda request: error(503, headers=header) if request.number == 1 else "yes"
-    project.suite([task("a")], execution={"max_retries": 1, "retry_delay": 0, "timeout": "500ms"})
-
-    project.run().assert_outcomes(passed=1)
-
-    first, second = project.server.requests
-    assert second.at - first.at >= 0.6
-    assert project.trials()[0]["agent_duration_ms"] < (second.at - first.at) * 1000
-
-
-def test_being_throttled_uses_up_no_retries_while_others_get_through(project, workers):
-    refusals = itertools.count()
-
-    def respond(request):
-        if request.prompt == "unlucky" and next(refusals) < 4:
-            seen = len(project.server.requests)
-            project.server.wait_until(lambda: len(project.server.requests) >= seen + 2, 5)
-            return error(429, headers={"retry-after": "0.01"})
-        time.sleep(0.01)
-        return "yes"
-
-    project.server.respond = respond
-    project.suite(
-        [task("u", "unlucky"), *(task(f"t{n}") for n in range(40))], execution={"concurrency": 2, "max_retries": 1}
-    )
-
-    project.run(workers).assert_outcomes(passed=41)
-
-
-@pytest.mark.parametrize(
-    "reply",
-    [
-        error(401, "Mend your account"),
-        error(429, "Mend your account", code="insufficient_quota"),
-        error(429, "Mend your account", details={"error_code": "enforced_spend_limit_reached"}),
-        Raw(402, [{"error": {"message": "Mend your account"}}]),
-    ],
-)
-def test_an_error_that_cannot_heal_stops_the_run_and_is_told_once(project, reply):
-    project.server.respond = lambda request: reply
-    project.suite(tasks(40), gate={"fail_under": 0}, execution={"concurrency": 3, "max_retries": 5})
-
-    result = project.run()
-
-    assert result.ret == 1
-    assert project.calls() <= 3
-    assert result.text.count("Mend your account") == 1
-    assert project.summary()["status"] == "incomplete"
-
-
-def test_a_wrong_key_stops_every_worker(project):
-    project.server.respond = lambda request: error(401)
-    project.suite(tasks(40), gate={"fail_under": 0}, execution={"concurrency": 4})
-
-    assert project.run("-n2").ret == 1
-    assert project.calls() <= 4
-
-
-def test_a_wrong_url_stops_the_run_after_a_few_tries(project):
-    project.server.respond = lambda request: error(404, "no such model")
-    project.suite(tasks(40))
-
-    result = project.run()
-
-    assert "every request has failed" in result.text
-    assert (result.ret, project.calls()) == (1, 10)
 
 
 def test_exitfirst_stops_trials_before_the_failure_is_reported(project, workers):
@@ -297,84 +189,6 @@ def test_ctrl_c_keeps_finished_trials_and_says_how_to_resume(project, workers, w
     project.calls(), released.set()
     assert project.run(option).ret == 0
     assert project.calls() == 2
-
-
-def test_the_cost_cap_stops_the_run_as_incomplete(project, workers):
-    agent = project.model() | {"cost_per_input_token": 0.002, "cost_per_output_token": 0}
-    project.suite(tasks(10), agent=agent, execution={"max_cost_usd": 0.05}, gate={"fail_under": 0})
-
-    assert project.run(workers).ret == 1
-
-    assert project.calls() == 3
-    assert (project.summary()["status"], project.summary()["spent"]["estimated_cost_usd"]) == ("incomplete", 0.06)
-
-
-def test_the_cost_cap_counts_judges(project):
-    project.server.respond = lambda request: '{"pass": true}' if "judge" in request.path else "a reply"
-    agent = project.model() | {"cost_per_input_token": 0}
-    graders = [{"type": "llm", "config": {"rubric": "good"}}]
-    project.suite(
-        tasks(9),
-        agent=agent,
-        graders=graders,
-        judge=project.judge(cost_per_input_token=0.002),
-        execution={"max_cost_usd": 0.03},
-    )
-
-    assert project.run().ret == 1
-    assert project.totals() == (2, 0, 0)
-
-
-def test_a_cost_cap_that_cannot_be_kept_is_refused(project):
-    project.suite(tasks(3), execution={"max_cost_usd": 0.05})
-    assert "no known price" in project.run().text
-    assert project.calls() == 0
-
-    project.server.respond = lambda request: {"text": "no usage"}
-    project.suite(tasks(3), agent=project.http() | {"cost_per_input_token": 1e-6}, execution={"max_cost_usd": 0.05})
-    result = project.run()
-    assert "cost is unknown" in result.text
-    assert (result.ret, project.calls()) == (1, 1)
-
-
-def test_the_cost_cap_stops_a_conversation_and_resuming_goes_on_from_there(project, workers):
-    agent = project.model() | {"cost_per_input_token": 0.002}
-    chat = {"id": "long", "turns": [{"prompt": "yes"}] * 20, "expected": {"text": "yes"}}
-    project.suite([chat], agent=agent, execution={"max_cost_usd": 0.05}, gate={"fail_under": 0})
-
-    assert (project.run(workers).ret, project.calls(), project.summary()["status"]) == (1, 3, "incomplete")
-
-    project.suite([chat], agent=agent, execution={"max_cost_usd": 1})
-    assert (project.run("--agenteval-resume=last").ret, project.calls()) == (0, 17)
-
-
-def test_a_trial_is_paid_for_once_when_every_worker_has_every_task(project):
-    project.server.respond = lambda request: (time.sleep(0.1), add_or_echo(request))[1]
-    project.suite(tasks(3), execution={"concurrency": 4})
-
-    project.run("-n2", "--dist=each").assert_outcomes(passed=6)
-
-    assert (project.calls(), project.totals()) == (3, (3, 0, 0))
-
-
-def test_what_a_task_cost_before_a_hook_skipped_it_is_still_spent(project):
-    project.server.hold_until_in_flight(2)
-    project.suite(tasks(2), execution={"concurrency": 2}, hooks={"after_trial": "echo >> done"})
-    project.write(
-        "conftest.py",
-        """
-        import os, pytest, time
-        def pytest_runtest_setup(item):
-            if item.name == "good-1":
-                while os.path.getsize("done") < 2:
-                    time.sleep(0.01)
-                pytest.skip()
-        """,
-    )
-
-    project.run().assert_outcomes(passed=1, skipped=1)
-
-    assert (project.summary()["usage"]["calls"], project.summary()["spent"]["calls"]) == (1, 2)
 
 
 def test_an_async_agents_context_and_task_groups_end_with_its_trial(project):

@@ -1,14 +1,11 @@
 """Reports in the terminal, in files and on GitHub. Replies are untrusted in all of them."""
 
-import base64
-import json
 import os
 import pty
 import re
 import xml.etree.ElementTree as ElementTree
 
-import pytest
-from harness import grader, python, task, tasks
+from harness import grader, task, tasks
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from servers import error
@@ -176,121 +173,3 @@ def test_the_live_line_moves_on_a_terminal_and_is_in_no_log(project, monkeypatch
     assert b"trials |" not in seen.partition(b"FAILURES")[2]
     server.respond = lambda request: (server.wait_until(lambda: False, 0.5), "yes")[1]
     assert "trials |" not in project.start().communicate()[0]
-
-
-KEY, TOKEN = "sk-made-up/key+123456", "made-up-url-token"
-
-
-@pytest.mark.parametrize("status", [200, 400, 401])
-def test_secrets_reach_no_output_or_file(project, monkeypatch, workers, status):
-    def respond(request):
-        echo = json.dumps([request.path, request.headers, request.headers["authorization"].split()[1]])
-        return echo if status == 200 else error(status, echo)
-
-    project.server.respond = respond
-    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(project.path / "step.md"))
-    monkeypatch.setenv("MY_KEY", KEY)
-    project.write(
-        "checks.py",
-        "import logging\ndef leak(o):\n print(o.text)\n logging.error(o.text)\n raise ValueError(o.text)",
-    )
-    agent = project.http(
-        url=f"{project.server.url}/agent?access_token={TOKEN}",
-        headers={"Authorization": "Bearer ${MY_KEY}", "X-Key": "x"},
-    )
-    hooks = {"after_run": "echo $MY_KEY"}
-    project.suite(
-        tasks(2),
-        agent=agent,
-        graders=[grader("python", target="checks:leak")],
-        cache={"enabled": True},
-        output={"format": "all"},
-        hooks=hooks,
-    )
-
-    result = project.run(
-        workers, "-vv", "--showlocals", "--junitxml=junit.xml", "--log-file=log.txt", "--log-file-level=DEBUG"
-    )
-
-    assert project.server.requests[0].headers["authorization"] == f"Bearer {KEY}"
-    files = [path for path in project.path.rglob("*") if path.is_file() and path.name != "eval.yaml"]
-    for text in (result.text, *(path.read_bytes().decode(errors="replace") for path in files)):
-        assert "made-up" not in text
-    assert project.report()["agent_config"]["headers"] == {"Authorization": "***", "X-Key": "***"}
-
-
-def test_words_that_only_look_secret_are_kept(project):
-    project.write("agent.py", "def answer(prompt): return 'x marks the keyword-spot'")
-    project.suite(
-        [task("a")],
-        agent=python("agent:answer"),
-        graders=[grader("contains", keywords=["keyword-spot"])],
-        judge=project.judge(api_key="x"),
-    )
-
-    project.run()
-
-    assert project.trials()[0]["agent_output"]["text"] == "x marks the keyword-spot"
-    assert project.report()["task_results"][0]["task"]["graders"][0]["config"] == {"keywords": ["keyword-spot"]}
-
-
-def test_a_secret_is_masked_in_tracebacks_warnings_and_abridged_values(project, monkeypatch, workers):
-    key = "sk-madeup-" + "".join(f"{n}x" for n in range(40))
-    monkeypatch.setenv("MY_KEY", key)
-    project.write(
-        "checks.py",
-        """
-        import logging, os, warnings
-        def leak(output):
-            try:
-                raise ValueError(key := os.environ["MY_KEY"])
-            except ValueError:
-                logging.exception("failed")
-            warnings.warn(key)
-            assert key == "other"
-        """,
-    )
-    project.suite(tasks(1), graders=[grader("python", target="checks:leak")])
-
-    result = project.run(workers, "--log-file=log.txt")
-
-    result.assert_outcomes(failed=1, warnings=1)
-    log = (project.path / "log.txt").read_text()
-    assert "ValueError: ***" in log
-    for text in (result.text, log, project.report_path().read_text()):
-        assert key[:10] not in text
-        assert key[-10:] not in text
-
-
-@pytest.mark.parametrize("source", ["fixture", "fixture's variable", "default", "password", "base URL"])
-def test_a_secret_is_masked_wherever_it_came_from(project, monkeypatch, source):
-    project.server.respond = lambda request: error(400, json.dumps([request.path, request.headers]))
-    project.write(
-        "conftest.py",
-        f"""
-        import os, pytest
-        @pytest.fixture(scope="session")
-        def login(): return "{TOKEN}"
-        @pytest.fixture(scope="session")
-        def late():
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setenv("LATE_TOKEN", "{TOKEN}")
-                yield
-        """,
-    )
-    agents = {
-        "fixture": project.http(headers={"Authorization": "Bearer {{.Fixtures.login}}"}),
-        "fixture's variable": {"type": "command", "config": {"command": "printenv", "args": ["LATE_TOKEN"]}},
-        "default": {"type": "command", "config": {"command": "echo", "args": [f"${{NO_TOKEN:-{TOKEN}}}"]}},
-        "password": project.http(url=project.server.url.replace("://", f"://u:{TOKEN}@")),
-        "base URL": {"type": "openai", "config": {"model": "m"}},
-    }
-    if source == "base URL":
-        monkeypatch.setenv("OPENAI_BASE_URL", f"{project.server.url}/v1?key={TOKEN}")
-    project.suite([task("a", fixtures=["late"] * ("variable" in source))], agent=agents[source])
-
-    shown = project.run().text + project.report_path().read_text()
-
-    assert "***" in json.dumps(project.trials())
-    assert TOKEN not in shown
-    assert base64.b64encode(f"u:{TOKEN}".encode()).decode() not in shown

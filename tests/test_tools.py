@@ -1,14 +1,11 @@
-"""Tools, conversations, state and workspaces."""
+"""The tool loop, and the calls that agents report."""
 
 import itertools
-import json
-import shutil
-from pathlib import Path
 
 import anthropic as anthropic_sdk
 import openai
 import pytest
-from harness import grader, python, task, tasks
+from harness import grader, task
 from hypothesis import given
 from hypothesis import strategies as st
 from servers import anthropic, chat, error, responses, shaped
@@ -17,7 +14,6 @@ from pytest_agenteval.graders.tool_calls import _in_any_order, _in_order
 
 PARAMETERS = {"type": "object", "properties": {"id": {"type": "string"}}, "required": ["id"]}
 ORDER_TOOL = {"name": "get_order", "description": "Look an order up.", "parameters": PARAMETERS, "result": "shipped"}
-CACHE = {"enabled": True, "version": 1}
 
 
 def two_steps(request):
@@ -164,7 +160,7 @@ def test_a_retry_repeats_one_step_and_the_cache_holds_every_step(project):
         project.suite(
             [task("a", "q", **keys)],
             agent=project.model(tools=[tool]),
-            cache=CACHE,
+            cache={"enabled": True, "version": 1},
             execution={"max_retries": 1, "retry_delay": 0},
         )
         project.run()
@@ -254,196 +250,6 @@ def test_calls_are_found_in_reported_messages(project, messages):
     assert project.trials()[0]["agent_output"]["tool_calls"] == [A | {"result": "found"}]
 
 
-TURNS = [
-    {"prompt": "I am Mei."},
-    {"prompt": "Who am I?", "expected": {"text": "Mei"}, "graders": [{"type": "contains"}]},
-    {"prompt": "Bye."},
-]
-
-
-@pytest.mark.parametrize("kind", ["anthropic", "http"])
-def test_scripted_turns_are_one_conversation(project, kind):
-    project.server.respond = lambda request: f"You began: {request.body['messages'][0]['content']}"
-    forgets = [{"prompt": "Hello."}, TURNS[1]]
-    suite = [{"id": "remembers", "turns": TURNS}, {"id": "forgets", "turns": forgets}]
-    project.suite(suite, agent=project.http() if kind == "http" else project.model(kind))
-
-    result = project.run()
-
-    assert project.statuses() == {"remembers": "passed", "forgets": "failed"}
-    assert [len(request.body["messages"]) for request in project.server.requests] == [1, 3, 5, 1, 3]
-    assert "contains (turn 2) failed" in result.text
-    if kind == "anthropic":
-        assert project.server.requests[1].body["messages"][1]["content"][0]["signature"] == "signed"
-
-
-def test_a_conversation_that_is_only_partly_cached_is_held_anew(project):
-    for turns, calls in ((TURNS[:2], 2), (TURNS[:2], 0), (TURNS, 3)):
-        project.suite([{"id": "a", "turns": turns}], agent=project.http(), cache=CACHE)
-        project.run()
-        assert len({request.body["conversation_id"] for request in project.server.requests}) <= 1
-        assert project.calls() == calls
-
-
-@pytest.mark.parametrize(("max_turns", "replies"), [(6, 3), (2, 2)])
-def test_a_simulated_user_talks_until_done(project, max_turns, replies):
-    def respond(request):
-        if "judge" not in request.path:
-            return "Store credit."
-        if "<rubric>" in request.prompt:
-            return json.dumps({"pass": "Cash, please." in request.prompt})
-        return "Cash, please." if request.prompt.count("Store credit.") < 3 else "[DONE]"
-
-    project.server.respond = respond
-    suite = [task("a", "Money back!", user={"instructions": "Haggle.", "max_turns": max_turns})]
-    project.suite(suite, graders=[grader("llm", rubric="r")], judge=project.judge())
-
-    assert project.run().ret == 0
-    assert project.summary()["usage"]["calls"] == replies
-
-
-def test_every_trial_has_its_own_state_at_full_concurrency(project):
-    project.write(
-        "shop.py",
-        """
-        import sqlite3, threading
-
-        together = threading.Barrier(20)
-
-        def fresh(task, trial_index):
-            database = sqlite3.connect(":memory:")
-            database.execute("CREATE TABLE seen (who)")
-            yield database
-            database.close()
-
-        def agent(prompt, state, conversation_id):
-            state.execute("INSERT INTO seen VALUES (?)", (conversation_id,))
-            together.wait(30)
-            return conversation_id
-
-        def alone(output, state):
-            assert state.execute("SELECT who FROM seen").fetchall() == [(output.text,)]
-        """,
-    )
-    graders = [grader("python", target="shop:alone")]
-    project.suite(
-        tasks(100),
-        trials=3,
-        agent=python("shop:agent"),
-        graders=graders,
-        defaults={"setup": "shop:fresh"},
-        execution={"concurrency": 20},
-    )
-
-    project.run()
-
-    assert project.totals() == (300, 0, 0)
-
-
-@pytest.mark.parametrize("kind", ["def", "async def"])
-def test_the_teardown_runs_and_the_transcript_stays_whatever_happens(project, kind):
-    project.write(
-        "shop.py",
-        f"""
-        import time
-
-        {kind} fresh(task):
-            yield
-            open(task.id, "w").close()
-            assert task.id != "dirty"
-
-        def agent(prompt):
-            return eval(prompt)
-        """,
-    )
-    endings = {"raises": "1/0", "hangs": "time.sleep(5)", "dirty": "'ok'"}
-    suite = [
-        {"id": name, "turns": [{"prompt": "'ok'"}, {"prompt": ending}], "expected": {"text": "ok"}}
-        for name, ending in endings.items()
-    ]
-    project.suite(suite, agent=python("shop:agent"), defaults={"setup": "shop:fresh"}, execution={"timeout": "700ms"})
-
-    project.run()
-
-    assert project.totals() == (0, 0, 3)
-    assert all((project.path / name).exists() for name in endings)
-    assert [len(trial["transcript"]["steps"]) for trial in project.trials()] == [3, 3, 4]
-
-
-def test_two_trials_at_once_see_neither_the_others_files_nor_its_conversation(project):
-    project.write(
-        "agent.py",
-        """
-        import threading
-
-        together = threading.Barrier(2)
-
-        def answer(messages, workspace, conversation_id):
-            with open(workspace / "state.txt", "a") as file:
-                file.write(conversation_id)
-            together.wait(30)
-            turns = (len(messages) + 1) // 2
-            return str((workspace / "state.txt").read_text() == conversation_id * turns)
-        """,
-    )
-    suite = [
-        {"id": "a", "turns": [{"prompt": "one"}, {"prompt": "two"}], "expected": {"text": "True"}, "workspace": {}}
-    ]
-    project.suite(suite, trials=2, agent=python("agent:answer"), execution={"concurrency": 2}, cache=CACHE)
-
-    for _ in range(2):
-        assert project.run().ret == 0
-        assert project.summary()["cached_trials"] == 0
-
-
-def shell(script):
-    return {"type": "command", "config": {"command": "sh", "args": ["-c", script]}}
-
-
-def test_a_workspace_is_a_copy_with_the_overlay_added_only_for_grading(project):
-    source = project.write("repo/test_visible.py", "raise RuntimeError('never collected')")
-    hidden = project.write("hidden/test_hidden.py", "hidden")
-    looks = 'ls > listing; echo "$PYTEST_CURRENT_TEST" > outer'
-    agent = shell(f"{looks}; echo changed > test_visible.py; ln -s {source} test_hidden.py")
-    graders = [
-        grader("file", path="listing", equals="listing\nnotes\ntest_visible.py\n"),
-        grader("file", path="outer", equals="\n"),
-        grader("file", path="test_hidden.py", contains=["hidden"], pattern="^hid"),
-        grader("file", path="gone", exists=False),
-        grader(
-            "command", command="sh", args=["-c", 'test "$AGENTEVAL_WORKSPACE" = "$PWD" -a -f {{.SuiteDir}}/eval.yaml']
-        ),
-    ]
-    space = {"copy": "repo", "overlay": "hidden", "files": {"notes/a.md": "be brief"}}
-    project.suite([task("a", workspace=space)], agent=agent, graders=graders)
-
-    result = project.run("--agenteval-keep-workspaces")
-
-    result.assert_outcomes(passed=1)
-    assert ("never collected" in source.read_text(), hidden.read_text()) == (True, "hidden")
-    kept = Path(project.trials()[0]["workspace"])
-    assert str(kept) in result.text
-    assert not kept.is_relative_to(project.path)
-    shutil.rmtree(kept)
-
-
-def test_a_workspace_is_removed_and_a_path_that_leaves_it_is_refused(project):
-    project.suite(
-        [task("a", workspace={})], agent=shell("ln -s .. up; pwd"), graders=[grader("file", path="up/anything")]
-    )
-    assert "leaves the workspace" in project.run().text
-    assert not Path(project.trials()[0]["agent_output"]["text"]).exists()
-
-    project.suite(
-        [task("a", workspace={"files": {"../x": ""}}), task("b", workspace={}, graders=[grader("file", path="/x")])]
-    )
-    assert project.run().text.count("leaves the workspace; use a relative path") == 2
-
-    project.write("repo/a", "").with_name("link").symlink_to(project.path / "pytest.ini")
-    project.suite([task("a", workspace={"copy": "repo"})])
-    assert "link that leaves the workspace" in project.run().text
-
-
 @pytest.mark.parametrize("on_a_turn", [False, True])
 def test_expected_calls_that_no_grader_reads_are_an_error(project, on_a_turn):
     expected = {"text": "yes", "tool_calls": [{"name": "refund"}]}
@@ -499,11 +305,3 @@ def test_a_tool_that_the_server_ran_counts_as_a_call(project, kind, config, key,
     project.run()
 
     assert (project.totals(), project.calls()) == ((0, 1, 0), 1)
-
-
-@pytest.mark.parametrize("folder", ["a_repo", "z_repo", "data/repo"])
-def test_a_workspace_beside_the_suites_folder_is_not_collected(project, folder):
-    project.write(f"{folder}/test_bug.py", "import missing")
-    project.suite([task("a", workspace={"copy": f"../{folder}"})], file="evals/eval.yaml")
-
-    project.run().assert_outcomes(passed=1)

@@ -1,0 +1,61 @@
+"""Redirects, proxies, certificates and encodings."""
+
+import gzip
+import ssl
+
+import pytest
+import trustme
+from harness import task, tasks
+from servers import Raw, Server
+
+
+def test_a_redirect_is_followed_within_the_origin_only(project):
+    elsewhere = project.server.url.replace("127.0.0.1", "localhost")
+    targets = {"near": "/agent/", "far": f"{elsewhere}/agent/"}
+    project.server.respond = lambda r: "yes" if r.path.endswith("/") else Raw(307, "", {"location": targets[r.prompt]})
+    project.suite([task("near", "near"), task("far", "far")], agent=project.http())
+
+    project.run()
+
+    assert project.statuses() == {"near": "passed", "far": "error"}
+
+
+def test_a_proxy_is_used_but_never_for_loopback(project, monkeypatch):
+    monkeypatch.setenv("http_proxy", project.server.url)
+    monkeypatch.setenv("no_proxy", "")
+    # Our own server is the proxy, so the made-up name is never looked up.
+    for url in (f"{project.server.url}/near", "http://agent.invalid/far"):
+        project.suite(tasks(1), agent=project.http(url=url))
+        assert project.run().ret == 0
+
+    assert [request.path for request in project.server.requests] == ["/near", "http://agent.invalid/far"]
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_a_servers_certificate_is_checked(project, monkeypatch, trusted):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    monkeypatch.setenv(
+        "SSL_CERT_FILE", str(project.write("ca.pem", (authority if trusted else trustme.CA()).cert_pem.bytes()))
+    )
+    secure = Server(tls=context)
+    project.suite(tasks(3), agent=project.http(url=secure.url))
+
+    result = project.run("-W", "error")
+
+    secure.stop()
+    assert project.totals() == ((3, 0, 0) if trusted else (0, 0, 3))
+    assert ("CERTIFICATE_VERIFY_FAILED" in result.text) is not trusted
+
+
+def test_compressed_and_legacy_encodings_are_read_and_a_closed_connection_is_replaced(project):
+    replies = {
+        "gzip": Raw(200, gzip.compress("你好".encode()), {"content-encoding": "gzip"}, hang_up=True),
+        "gbk": Raw(200, "你好".encode("gbk"), {"content-type": "text/plain; charset=gbk"}, hang_up=True),
+    }
+    project.server.respond = lambda request: replies[request.prompt]
+    project.suite(
+        [task(name, name, "你好") for name in replies], agent=project.http(), hooks={"after_trial": "sleep 0.2"}
+    )
+
+    project.run().assert_outcomes(passed=2)
