@@ -6,7 +6,16 @@ import ssl
 import pytest
 import trustme
 from harness import task, tasks
-from servers import Raw, Server
+from servers import Handler, Raw, Server
+
+
+def certified(name, project, monkeypatch, trusted=True):
+    """A server's TLS settings for that name."""
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert(name).configure_cert(context)
+    bundle = project.write("ca.pem", (authority if trusted else trustme.CA()).cert_pem.bytes())
+    monkeypatch.setenv("SSL_CERT_FILE", str(bundle))
+    return context
 
 
 def test_a_redirect_is_followed_within_the_origin_only(project):
@@ -31,14 +40,31 @@ def test_a_proxy_is_used_but_never_for_loopback(project, monkeypatch):
     assert [request.path for request in project.server.requests] == ["/near", "http://agent.invalid/far"]
 
 
+def test_https_goes_through_a_proxy_in_one_tunnel_that_is_kept_open(project, monkeypatch):
+    context, tunnels = certified("agent.invalid", project, monkeypatch), []
+
+    class Proxy(Handler):
+        def do_CONNECT(self):
+            tunnels.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            with context.wrap_socket(self.connection, server_side=True) as tunnel:
+                Handler(tunnel, self.client_address, self.server)
+            self.close_connection = True
+
+    project.server.RequestHandlerClass = Proxy
+    monkeypatch.setenv("https_proxy", project.server.url)
+    monkeypatch.setenv("no_proxy", "")
+    project.suite(tasks(3), agent=project.http(url="https://agent.invalid/far"))
+
+    project.run().assert_outcomes(passed=3)
+
+    assert tunnels == ["agent.invalid:443"]
+
+
 @pytest.mark.parametrize("trusted", [True, False])
 def test_a_servers_certificate_is_checked(project, monkeypatch, trusted):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    monkeypatch.setenv(
-        "SSL_CERT_FILE", str(project.write("ca.pem", (authority if trusted else trustme.CA()).cert_pem.bytes()))
-    )
-    secure = Server(tls=context)
+    secure = Server(tls=certified("127.0.0.1", project, monkeypatch, trusted))
     project.suite(tasks(3), agent=project.http(url=secure.url))
 
     result = project.run("-W", "error")

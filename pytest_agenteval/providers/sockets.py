@@ -22,19 +22,20 @@ class Sockets(httpcore.AsyncNetworkBackend):
 class _Stream(httpcore.AsyncNetworkStream):
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._reader, self._writer = reader, writer
+        self._unsent: list[bytes] = []
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        if self._unsent:
+            self._writer.write(b"".join(self._unsent))
+            self._unsent.clear()
         try:
             return await self._reader.read(max_bytes)
         except OSError as error:
             raise httpcore.ReadError(error) from None
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        try:
-            self._writer.write(buffer)
-            await self._writer.drain()
-        except OSError as error:
-            raise httpcore.WriteError(error) from None
+        # Held until the reply is awaited, so that a request's head and body take one system call.
+        self._unsent.append(buffer)
 
     async def aclose(self) -> None:
         self._writer.transport.abort()

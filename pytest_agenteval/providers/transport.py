@@ -64,13 +64,13 @@ def origin(url: httpx.URL) -> str:
 class Connections:
     """Idle connections, by origin.
 
-    Each is a pool of its own, from the layer under httpx's client. One shared client scans all its connections
-    for every request, which at a high concurrency takes longer than all the rest. It would also carry cookies
-    from trial to trial, and log URLs.
+    They come from the layer under httpx's client. One shared client scans all its connections for every request,
+    which at a high concurrency takes longer than all the rest. It would also carry cookies from trial to trial,
+    and log URLs.
     """
 
     def __init__(self) -> None:
-        self._idle: dict[tuple[str, bytes], list[httpcore.AsyncConnectionPool]] = defaultdict(list)
+        self._idle: dict[tuple[str, bytes], list[httpcore.AsyncConnectionInterface]] = defaultdict(list)
 
     async def send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Response:
         for _ in range(MOST_REDIRECTS):
@@ -85,31 +85,37 @@ class Connections:
         return response
 
     async def close(self) -> None:
-        for pools in self._idle.values():
-            while pools:
-                await pools.pop().aclose()
+        for idle in self._idle.values():
+            while idle:
+                await idle.pop().aclose()
 
     async def _send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Response:
-        idle = self._idle[url.scheme, url.netloc]
-        pool = idle.pop() if idle else self._open(url)
         target = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
         request = httpcore.Request(
             method, target, headers=[*headers, (b"content-length", b"%d" % len(body))], content=body
         )
+        idle = self._idle[url.scheme, url.netloc]
+        while idle and idle[-1].has_expired():
+            await idle.pop().aclose()
+        connection = idle.pop() if idle else self._open(url, target.origin)
         try:
-            return await _read(await pool.handle_async_request(request))
+            return await _read(await connection.handle_async_request(request))
         except NO_REPLY as error:
             message = f"no reply from {origin(url)}: {type(error).__name__}: {error}".removesuffix(": ")
             raise TransientError(message, suspect=isinstance(error, httpcore.ConnectError)) from None
         finally:
-            idle.append(pool)
+            if connection.is_available():
+                idle.append(connection)
+            else:
+                await connection.aclose()
 
-    def _open(self, url: httpx.URL) -> httpcore.AsyncConnectionPool:
+    def _open(self, url: httpx.URL, remote: httpcore.Origin) -> httpcore.AsyncConnectionInterface:
         # Loading the certificates takes 30 ms, so it is done once, and only if they are needed.
         certificates = self._certificates if url.scheme == "https" else None
+        # The pool serves only to choose the kind of connection that the proxy needs.
         return httpcore.AsyncConnectionPool(
             certificates, _proxy_for(url), keepalive_expiry=KEEP_ALIVE_SECONDS, network_backend=Sockets()
-        )
+        ).create_connection(remote)
 
     @cached_property
     def _certificates(self) -> ssl.SSLContext:
