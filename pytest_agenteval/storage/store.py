@@ -70,7 +70,9 @@ class Store:
             if path:
                 path.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as on_error:
-                connection = sqlite3.connect(path or "", BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+                connection = sqlite3.connect(
+                    path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                )
                 on_error.callback(connection.close)
                 store = cls(connection, path)
                 store._migrate()
