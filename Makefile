@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # The examples run `python`, which has to be this environment's.
 export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Tests and benchmarks start many interpreters, and each would compile the checkout anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench
 

@@ -18,8 +18,6 @@ HERE = Path(__file__).parent
 # Only the plugins that installing us brings: the test environment has a dozen more.
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "xdist", "-p", "anyio"]
 OURS = [*PYTEST, "-p", "agenteval"]
-# pip compiles what it installs, but not this checkout, which would otherwise be compiled anew in every run.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Cost(NamedTuple):
