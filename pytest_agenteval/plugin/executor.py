@@ -4,10 +4,8 @@ import concurrent.futures
 import contextlib
 import functools
 import itertools
-import sys
 import warnings
 from collections.abc import Generator, Iterator, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -110,10 +108,8 @@ class Executor:
         self._attach()
         if not self._state.is_worker:
             _link(session.items)
-        # An ordinary test might depend on the collector, and so might a program that embeds pytest.
-        is_pytest = Path(sys.argv[0]).stem == "pytest" or Path(sys.argv[0]).parent.name == "pytest"
-        owns_process = self._state.cli or (is_pytest and not self._config.invocation_params.plugins)
-        if not (owns_process and all(isinstance(item, TaskItem) for item in session.items)):
+        # An ordinary test might depend on the collector.
+        if not (self._state.owns_process and all(isinstance(item, TaskItem) for item in session.items)):
             return (yield)
         with gc_eased():
             return (yield)

@@ -3,12 +3,14 @@
 It is registered in every session, and does nothing until a suite has been announced.
 """
 
+import contextlib
 import functools
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_agenteval.plugin.overhead import gc_eased
 from pytest_agenteval.plugin.state import CHANNEL, State
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ class Hosting:
         self._workers = self._collections = 0
         self._node_ids: Sequence[str] = ()
         self._scheduler: Any = None
+        self._until_the_end = contextlib.ExitStack()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.failed and (host := self._state.host_if_any):
@@ -41,7 +44,8 @@ class Hosting:
             link.stop()
         for position in self._scheduler.orphans if self._scheduler else ():
             host.lose(position, "its worker crashed, and was not replaced")
-        host.finish(session)
+        with self._until_the_end:
+            host.finish(session)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if host := self._state.host_if_any:
@@ -73,6 +77,9 @@ class Hosting:
         self._node_ids = ids
         # Not sooner: under --cache-clear each worker empties the cache folder as it starts.
         if self._collections >= self._workers and (host := self._state.host_if_any):
+            # No test runs in the controller, so none can depend on its collector.
+            if self._collections == self._workers and self._state.owns_process:
+                self._until_the_end.enter_context(gc_eased())
             host.open(dealt=self._scheduler is not None)
 
     @pytest.hookimpl(optionalhook=True)

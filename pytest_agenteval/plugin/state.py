@@ -1,8 +1,10 @@
 """What our plugins share in a session. The costly parts are made on first use."""
 
+import sys
 import threading
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
@@ -43,6 +45,12 @@ class State:
     @property
     def is_controller(self) -> bool:
         return self.config.pluginmanager.has_plugin("dsession")
+
+    @property
+    def owns_process(self) -> bool:
+        """False in a program that embeds pytest, which must get its garbage collector back as it was."""
+        is_pytest = Path(sys.argv[0]).stem == "pytest" or Path(sys.argv[0]).parent.name == "pytest"
+        return bool(self.cli) or (is_pytest and not self.config.invocation_params.plugins)
 
     @property
     def host(self) -> "Host":
