@@ -53,6 +53,16 @@ def test_http_response_paths(project, path, reply, text):
     assert project.statuses() == {"a": "error" if text is None else "passed"}
 
 
+def test_a_wrong_path_is_named_without_its_query(project):
+    project.server.respond = lambda request: Raw(404)
+    project.suite([task("a")], agent=project.http(url=f"{project.server.url}/nowhere?v=1"))
+
+    result = project.run()
+
+    assert project.trials()[0]["error"] == f"HTTP 404 (from {project.server.url}/nowhere)"
+    assert "RUN FAILED" in result.text
+
+
 @pytest.mark.parametrize("by_argument", [False, True])
 def test_a_command_gets_the_prompt_as_it_is(project, by_argument):
     agent = command(

@@ -2,11 +2,10 @@
 
 import pytest
 from harness import task
-from servers import Raw, anthropic, chat, error, responses, shaped
+from servers import anthropic, chat, error, responses, shaped
 
 from pytest_agenteval.model.usage import Usage
 from pytest_agenteval.providers import services
-from pytest_agenteval.providers.failures import retry_after
 from pytest_agenteval.providers.model import Model, ModelSettings
 
 
@@ -172,22 +171,6 @@ def test_known_models_are_priced_and_others_are_unknown(project):
     usage["cost"] = 0.25
     assert cost(project.model()) == 0.25
     assert services.seller(None, "gpt-oss:20b") is None
-
-
-def test_a_retry_date_is_understood():
-    assert retry_after({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}) == 0
-    assert retry_after({"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}) > 1e9
-    assert retry_after({"retry-after": "soon"}) is None
-
-
-def test_a_wrong_path_is_named_without_its_query(project):
-    project.server.respond = lambda request: Raw(404)
-    project.suite([task("a")], agent=project.http(url=f"{project.server.url}/nowhere?v=1"))
-
-    result = project.run()
-
-    assert project.trials()[0]["error"] == f"HTTP 404 (from {project.server.url}/nowhere)"
-    assert "RUN FAILED" in result.text
 
 
 @pytest.mark.parametrize("text", ["\n\n", "<think>Maybe yes, or"])

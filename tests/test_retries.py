@@ -7,6 +7,8 @@ import pytest
 from harness import task, tasks
 from servers import Raw, add_or_echo, error
 
+from pytest_agenteval.providers.failures import retry_after
+
 
 def test_the_rate_limit_covers_retries_and_all_workers_and_is_not_timed(project, workers):
     project.server.respond = lambda request: error(503) if request.number <= 4 else add_or_echo(request)
@@ -55,6 +57,12 @@ def test_a_retry_waits_as_long_as_the_server_asks_and_the_wait_is_not_timed(proj
     first, second = project.server.requests
     assert second.at - first.at >= 0.6
     assert project.trials()[0]["agent_duration_ms"] < (second.at - first.at) * 1000
+
+
+def test_a_retry_date_is_understood():
+    assert retry_after({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}) == 0
+    assert retry_after({"retry-after": "Fri, 01 Jan 2100 00:00:00 GMT"}) > 1e9
+    assert retry_after({"retry-after": "soon"}) is None
 
 
 def test_being_throttled_uses_up_no_retries_while_others_get_through(project, workers):
