@@ -8,11 +8,11 @@ from functools import partial
 
 from benchmarks.tools import OURS, Cost, in_turns, project, server, sums, timed
 from pytest_agenteval.analysis.comparison import compare, tallies
-from pytest_agenteval.model.results import TaskResult
-from pytest_agenteval.model.trial import TrialFigures
-from pytest_agenteval.plugin.overhead import gc_paused
+from pytest_agenteval.records.results import TaskResult
+from pytest_agenteval.records.trial import TrialFigures
 from pytest_agenteval.suite.load import read_suite, read_tasks
 from pytest_agenteval.suite.problems import Problems
+from pytest_agenteval.support.garbage import seldom_collected
 
 FORMATS = {
     "yaml": sums,
@@ -30,7 +30,7 @@ def loading():
     def load(folder, kind, count):
         (folder / f"tasks.{kind}").write_text("".join(FORMATS[kind](count)))
         began = time.perf_counter()
-        with gc_paused():
+        with seldom_collected():
             read_tasks(suite := read_suite(folder / "eval.yaml", problems := Problems()), problems)
             seconds = time.perf_counter() - began
         problems.raise_any()

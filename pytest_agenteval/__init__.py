@@ -8,19 +8,35 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pytest_agenteval.model.context import Request, TrialContext
-    from pytest_agenteval.model.errors import EvalError, FatalError, TransientError
-    from pytest_agenteval.model.output import AgentOutput, Grade, ToolCall
-    from pytest_agenteval.model.task import Expected, Task, TaskInput
-    from pytest_agenteval.model.usage import Usage
+    from pytest_agenteval.records.context import Request, TrialContext
+    from pytest_agenteval.records.errors import EvalError, FatalError, TransientError
+    from pytest_agenteval.records.notes import (
+        AgentEvalWarning,
+        BlockedLoopWarning,
+        FixtureWarning,
+        HookWarning,
+        StaleReplyWarning,
+        StorageWarning,
+        SuiteWarning,
+    )
+    from pytest_agenteval.records.output import AgentOutput, Grade, ToolCall
+    from pytest_agenteval.records.task import Expected, Task, TaskInput
+    from pytest_agenteval.records.usage import Usage
 
 __all__ = [
+    "AgentEvalWarning",
     "AgentOutput",
+    "BlockedLoopWarning",
     "EvalError",
     "Expected",
     "FatalError",
+    "FixtureWarning",
     "Grade",
+    "HookWarning",
     "Request",
+    "StaleReplyWarning",
+    "StorageWarning",
+    "SuiteWarning",
     "Task",
     "TaskInput",
     "ToolCall",
@@ -32,7 +48,8 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     if name in __all__:
-        for home in ("output", "errors", "usage", "task", "context"):
-            if found := getattr(import_module(f"{__name__}.model.{home}"), name, None):
+        # The modules that need no dependency come first.
+        for home in ("notes", "output", "errors", "usage", "task", "context"):
+            if found := getattr(import_module(f"{__name__}.records.{home}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -14,7 +14,7 @@ from harness import REPOSITORY, task
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_agenteval.model.fields import seconds
+from pytest_agenteval.records.fields import seconds
 from pytest_agenteval.suite.load import read_suite, read_tasks
 from pytest_agenteval.suite.problems import Problems, SuiteError
 

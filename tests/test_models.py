@@ -4,9 +4,9 @@ import pytest
 from harness import task
 from servers import anthropic, chat, error, responses, shaped
 
-from pytest_agenteval.model.usage import Usage
 from pytest_agenteval.providers import services
 from pytest_agenteval.providers.model import Model, ModelSettings
+from pytest_agenteval.records.usage import Usage
 
 
 def test_only_what_the_user_set_is_sent(project):

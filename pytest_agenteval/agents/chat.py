@@ -7,12 +7,12 @@ from typing import Annotated, Any, ClassVar
 from pydantic import Field
 
 from pytest_agenteval.agents.tools import Tool, Toolbox
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.output import AgentOutput, ToolCall
-from pytest_agenteval.model.task import Task, TaskInput
 from pytest_agenteval.providers.model import Api, Model, ModelSettings
 from pytest_agenteval.providers.wire import CallResult, ModelCall, ModelReply
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.output import AgentOutput, ToolCall
+from pytest_agenteval.records.task import Task, TaskInput
 from pytest_agenteval.support.jsondata import as_text
 from pytest_agenteval.support.text import suggest
 

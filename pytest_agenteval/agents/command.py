@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Literal
 
 from pytest_agenteval.agents.reported import from_json, request_body
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError, FatalError
-from pytest_agenteval.model.fields import Name, Timeout
-from pytest_agenteval.model.output import AgentOutput
-from pytest_agenteval.model.task import TaskInput
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError, FatalError
+from pytest_agenteval.records.fields import Name, Timeout
+from pytest_agenteval.records.output import AgentOutput
+from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.support import jsondata, placeholders, process
 from pytest_agenteval.support.files import absolute
 from pytest_agenteval.support.scripts import script_digests

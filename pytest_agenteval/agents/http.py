@@ -8,13 +8,13 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from pytest_agenteval.agents.reported import from_json, request_body
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Data, Timeout
-from pytest_agenteval.model.output import AgentOutput
-from pytest_agenteval.model.task import TaskInput
 from pytest_agenteval.providers.failures import raise_for_status
-from pytest_agenteval.providers.transport import Connections, make_headers, parse_url
+from pytest_agenteval.providers.transport import Clients, make_headers, parse_url
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Data, Timeout
+from pytest_agenteval.records.output import AgentOutput
+from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.support import jsondata, placeholders
 from pytest_agenteval.support.text import suggest
 
@@ -53,7 +53,7 @@ class HttpAgent:
 
     async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
         body = jsondata.encode(self._body(input, context))
-        response = await context.shared(Connections).send(self.method.upper(), self._url, self._headers, body)
+        response = await context.shared(Clients).send(self.method.upper(), self._url, self._headers, body)
         raise_for_status(response, self._url)
         try:
             reply = jsondata.parse(response.text)

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.fields import Target, Timeout
-from pytest_agenteval.model.task import TaskInput
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.fields import Target, Timeout
+from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.support.targets import Function
 
 PARAMETERS = ("prompt", "system", "messages", "params", "trial_index", "conversation_id", "workspace", "state")

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.output import AgentOutput, Message, ToolCall
-from pytest_agenteval.model.task import TaskInput
 from pytest_agenteval.providers.wire import read_arguments
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.output import AgentOutput, Message, ToolCall
+from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.support.jsondata import as_text, plain
 
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "mcp_call")

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Data, Name, Section, Target
 from pytest_agenteval.providers.wire import ModelCall, ToolSpec
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Data, Name, Section, Target
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.schemas import Schema
 from pytest_agenteval.support.targets import Function

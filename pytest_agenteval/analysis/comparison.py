@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from statistics import NormalDist
 from typing import Any, Literal, NamedTuple
 
-from pytest_agenteval.model.results import Comparison, TaskResult
+from pytest_agenteval.records.results import Comparison, TaskResult
 from pytest_agenteval.support.jsondata import digest
 from pytest_agenteval.support.text import percent, plural, some
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from pytest_agenteval.analysis.comparison import Tally, compare, explain, tallies
-from pytest_agenteval.model.results import Check, Comparison, Gate, Summary, TaskResult
+from pytest_agenteval.records.results import Check, Comparison, Gate, Summary, TaskResult
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support.text import percent, plural, some
 

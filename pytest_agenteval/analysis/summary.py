@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pytest_agenteval.analysis.metrics import interval, pass_curves, percentiles
-from pytest_agenteval.model.results import Summary, TagFigures, TaskResult
-from pytest_agenteval.model.trial import TrialFigures
-from pytest_agenteval.model.usage import NO_USAGE, Usage
+from pytest_agenteval.records.results import Summary, TagFigures, TaskResult
+from pytest_agenteval.records.trial import TrialFigures
+from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.support.text import plural
 
 

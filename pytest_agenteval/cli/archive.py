@@ -11,11 +11,10 @@ from typing import Any, TypeVar
 import click
 
 from pytest_agenteval.cli.project import config_option, layout, suite_file
-from pytest_agenteval.engine.registry import CACHE_NAME, STORE_NAME
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.results import RunResult
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.reports.terminal import Line, Page
-from pytest_agenteval.storage import history
+from pytest_agenteval.storage import history, places
 from pytest_agenteval.storage.reportfile import read_report
 from pytest_agenteval.storage.store import Store, StoredRun
 from pytest_agenteval.suite.load import Suite, read_suite
@@ -63,9 +62,8 @@ class Archive:
 
     @property
     def cache_dir(self) -> Path:
-        if self.suite and self.suite.settings.cache.dir:
-            return absolute(self.suite.base_dir, self.suite.settings.cache.dir)
-        return self._state_dir / CACHE_NAME
+        base, setting = (self.suite.base_dir, self.suite.settings.cache.dir) if self.suite else (Path.cwd(), "")
+        return places.cache_folder(self._state_dir, base, setting)
 
     def load(self, reference: str) -> RunResult:
         if Path(reference).is_file() or reference.endswith(".json"):
@@ -87,11 +85,11 @@ class Archive:
         if self._db:
             return [Path(self._db).absolute()]
         base, output = (self.suite.base_dir, self.suite.settings.output) if self.suite else (Path.cwd(), None)
-        ours = absolute(base, output.db) if output and output.db else self._state_dir / STORE_NAME
+        ours = places.store_path(self._state_dir, base, output.db if output else "")
         theirs = (
             absolute(start, output.dir if output else "results") / "agent-eval.db" for start in (base, Path.cwd())
         )
-        return list(dict.fromkeys([ours, *theirs]))
+        return list(dict.fromkeys(filter(None, [ours, *theirs])))
 
 
 def show(lines: Iterable[Line]) -> None:

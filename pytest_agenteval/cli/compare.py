@@ -9,7 +9,7 @@ import click
 from pytest_agenteval.analysis.comparison import Tally, compare, tallies
 from pytest_agenteval.analysis.gate import baseline_checks, freshness, soundness
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
-from pytest_agenteval.model.results import Gate, RunResult
+from pytest_agenteval.records.results import Gate, RunResult
 from pytest_agenteval.reports import wording
 from pytest_agenteval.reports.html import html
 from pytest_agenteval.reports.safe import one_line

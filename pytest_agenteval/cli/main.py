@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
 
 HOMES = {
     "run": "running",

@@ -11,8 +11,8 @@ from pytest_agenteval.analysis.gate import decide, is_green
 from pytest_agenteval.analysis.summary import summarize
 from pytest_agenteval.cli.archive import page, show
 from pytest_agenteval.cli.running import parsed
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.results import RunResult, Shard
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import RunResult, Shard
 from pytest_agenteval.reports import github
 from pytest_agenteval.reports.files import SUFFIXES, write_reports
 from pytest_agenteval.reports.safe import one_line

@@ -9,9 +9,8 @@ import click
 import pytest
 
 from pytest_agenteval.cli.project import config_option, suite_file
-from pytest_agenteval.plugin.discovery import SUITE_NAMES, is_suite
-from pytest_agenteval.plugin.options import FLAGS, Flag
-from pytest_agenteval.plugin.state import CliInvocation
+from pytest_agenteval.plugin.options import FLAGS, Command, Flag
+from pytest_agenteval.suite.peek import SUITE_NAMES, is_suite
 
 F = TypeVar("F", bound=Callable[..., Any])
 FOR_CHECK = ("tags", "exclude-tags", "agent", "trials", "concurrency", "no-cache", "replay", "base-dir")
@@ -36,7 +35,7 @@ def _flags(flags: list[Flag]) -> Callable[[F], F]:
 @click.pass_context
 def run_command(context: click.Context, /, **given: Any) -> None:
     """Run a suite. Failed tasks give status 0 unless a gate is set."""
-    context.exit(pytest.main(_arguments(context, given), plugins=[CliInvocation(context.meta["typed"])]))
+    context.exit(pytest.main(_arguments(context, given), plugins=[Command(context.meta["typed"])]))
 
 
 @click.command("check")
@@ -44,11 +43,10 @@ def run_command(context: click.Context, /, **given: Any) -> None:
 @click.pass_context
 def check_command(context: click.Context, /, **given: Any) -> None:
     """Test the suite and its graders, without calling the agent."""
-    from pytest_agenteval.plugin.check import Checker
+    from pytest_agenteval.plugin.check import Check
 
-    checker = Checker()
     arguments = ["-q", "-n0", "--agenteval-mode=run", *_arguments(context, given)]
-    context.exit(pytest.main(arguments, plugins=[CliInvocation(context.meta["typed"], checker), checker]))
+    context.exit(pytest.main(arguments, plugins=[Command(context.meta["typed"]), Check()]))
 
 
 def parsed(name: str, text: str) -> Any:

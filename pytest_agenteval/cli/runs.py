@@ -6,7 +6,7 @@ from collections import Counter
 import click
 
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.reports.files import SUFFIXES, render
 from pytest_agenteval.reports.safe import one_line
 from pytest_agenteval.reports.terminal import Line

@@ -7,7 +7,6 @@ import click
 
 from pytest_agenteval.cli.archive import save
 from pytest_agenteval.plugin.builtin import pytest_agenteval_agents, pytest_agenteval_graders
-from pytest_agenteval.suite.catalog import Catalog
 from pytest_agenteval.suite.schema import schemas
 from pytest_agenteval.support import jsondata
 
@@ -35,5 +34,5 @@ def schema_command(folder: Path) -> None:
 
 
 def _write_schemas(folder: Path) -> None:
-    for name, schema in schemas(Catalog(pytest_agenteval_agents(), pytest_agenteval_graders())).items():
+    for name, schema in schemas(pytest_agenteval_agents(), pytest_agenteval_graders()).items():
         save(str(folder / name), [jsondata.encode(schema, indent=1), b"\n"])

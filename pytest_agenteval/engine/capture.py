@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from pytest_agenteval.model import limits
+from pytest_agenteval.records import limits
 from pytest_agenteval.support.redact import Redactor
 
 
@@ -30,17 +30,20 @@ current: ContextVar[Captured | None] = ContextVar("agenteval_captured", default=
 
 
 class Router(logging.Handler):
-    """Sits on the streams and log handlers that are in use. With `echo`, output is shown as well as kept."""
+    """Sits on the streams and log handlers that are in use. With `echo`, output is shown as well as kept.
 
-    def __init__(self, *, echo: bool) -> None:
+    Handlers of the class `per_item` collect logs for whichever item is current, so they get none of a trial's.
+    """
+
+    def __init__(self, per_item: type[logging.Handler], *, echo: bool) -> None:
         super().__init__()
         self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
-        self._echo = echo
+        self._per_item, self._echo = per_item, echo
         self._seen: set[Any] = {self}
         self._undo = contextlib.ExitStack()
 
-    def attach(self, is_capture: Callable[[logging.Handler], bool]) -> None:
-        """pytest swaps these as it goes, so call this at each stage. Handlers that capture for an item get nothing."""
+    def attach(self) -> None:
+        """pytest swaps streams and handlers as it goes, so call this at each stage."""
         root = logging.getLogger()
         if self not in root.handlers:
             root.addHandler(self)
@@ -48,7 +51,7 @@ class Router(logging.Handler):
         for handler in root.handlers:
             if handler not in self._seen:
                 self._seen.add(handler)
-                keep = _outside_trials if is_capture(handler) else _redacted
+                keep = _outside_trials if isinstance(handler, self._per_item) else _redacted
                 handler.addFilter(keep)
                 self._undo.callback(handler.removeFilter, keep)
         for name, stream in (("stdout", sys.stdout), ("stderr", sys.stderr)):

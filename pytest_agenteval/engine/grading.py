@@ -5,12 +5,12 @@ import math
 import numbers
 from collections.abc import Sequence
 
-from pytest_agenteval.engine.assignment import Grader
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.loop import pass_on_cancellation
-from pytest_agenteval.model.errors import EvalError, FatalError
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.trial import GradeRecord
+from pytest_agenteval.records.errors import EvalError, FatalError
+from pytest_agenteval.records.output import AgentOutput, Grade, PossibleCrash
+from pytest_agenteval.records.trial import GradeRecord
+from pytest_agenteval.suite.job import Grader
 from pytest_agenteval.support.targets import describe
 
 
@@ -18,14 +18,15 @@ async def grade(grader: Grader, output: AgentOutput, context: Context) -> GradeR
     """A grader that could not do its job gives an error, never a low score."""
     spec, component = grader.spec, grader.component
     record = GradeRecord(grader_type=spec.type, weight=spec.weight, turn=grader.turn)
+    # A user's grader gets its own copy, so that neither the record nor the next grader sees what it changes.
+    output = copy.deepcopy(output) if component.runs_user_code else output
     try:
-        # A user's grader gets its own copy, so that neither the record nor the next grader sees what it changes.
-        work = context.invoke(
-            component, grader.view_of(context.task), copy.deepcopy(output) if component.runs_user_code else output
-        )
+        work = context.invoke(component, grader.view_of(context.task), output)
         result = _checked(
             await context.clock.with_own_timeout(work, None if component.own_requests else component.timeout)
         )
+        if spec.negate and isinstance(result, PossibleCrash):
+            raise EvalError(f"it may have crashed, which `negate` must not turn into a pass: {result.reason}")
     except FatalError as error:
         raise FatalError(f"the {spec.type} grader: {error}") from None
     except BaseException as error:

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.engine.clock import Clock
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.notes import HookWarning, Note
 from pytest_agenteval.suite.settings import Hooks
 from pytest_agenteval.support import jsondata, process
 
 
-async def run_hook(hooks: Hooks, event: str, fields: dict[str, Any], cwd: Path, note: Callable[[str], None]) -> None:
+async def run_hook(hooks: Hooks, event: str, fields: dict[str, Any], cwd: Path, note: Callable[[Note], None]) -> None:
     """A failure is only noted. The command is never shown, since it may hold a webhook's URL."""
     if not (command := getattr(hooks, event)):
         return
@@ -19,10 +20,10 @@ async def run_hook(hooks: Hooks, event: str, fields: dict[str, Any], cwd: Path, 
             stdin = jsondata.encode({"event": event, **fields}) + b"\n"
             done = await process.run(command, stdin=stdin, cwd=cwd, keep_children=True)
     except EvalError as error:
-        note(f"warning: the {event} hook failed: {error}")
+        note(HookWarning.note(f"the {event} hook failed: {error}"))
         return
     printed = "\n".join(filter(None, (done.stdout.strip(), done.stderr.strip())))
     if done.status:
-        note(f"warning: the {event} hook failed with status {done.status}: {printed}".removesuffix(": "))
+        note(HookWarning.note(f"the {event} hook failed with status {done.status}: {printed}".removesuffix(": ")))
     elif printed:
-        note(f"{event} hook: {printed}")
+        note(Note(f"{event} hook: {printed}"))

@@ -1,4 +1,4 @@
-"""The event loop that serves a session, on a thread of its own.
+"""An event loop on a thread of its own.
 
 The main thread stays pytest's: another plugin may run a loop there, or a debugger may stop it, and
 neither delays a trial or trips its timeout.
@@ -17,8 +17,12 @@ LONGEST_TURN_SECONDS = 0.05
 
 
 class BackgroundLoop:
+    """Users' coroutines run on it too, so it outlives whatever they do to it."""
+
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(_DaemonThreads())
+        self._closing = False
         self._thread = threading.Thread(target=self._serve, name="agenteval", daemon=True)
         self._thread.start()
 
@@ -26,13 +30,8 @@ class BackgroundLoop:
         with contextlib.suppress(RuntimeError):  # closed: the session is over
             self._loop.call_soon_threadsafe(function, *args)
 
-    def run(self, coroutine: Coroutine[Any, Any, T], timeout: float | None = None) -> T:
-        """Wait for a coroutine from another thread. Ctrl-C, or the timeout, cancels it."""
-        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
-        try:
-            return future.result(timeout)
-        finally:
-            future.cancel()
+    def start(self, coroutine: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def give_way(self) -> None:
         """Let the loop finish what it has in hand.
@@ -45,18 +44,34 @@ class BackgroundLoop:
 
     def close(self) -> None:
         # A user's coroutine that blocks the loop, or will not be cancelled, must not keep pytest from exiting.
-        with contextlib.suppress(concurrent.futures.TimeoutError):
-            self.run(_cancel_the_rest(), SHUTDOWN_SECONDS)
+        concurrent.futures.wait([self.start(_cancel_the_rest())], SHUTDOWN_SECONDS)
+        self._closing = True
         self.soon(self._loop.stop)
         self._thread.join(1.0)
 
     def _serve(self) -> None:
-        while True:
+        while not self._closing:  # a user's code may stop the loop
             # asyncio lets these two escape from any task that a user's code has started.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
-                break
         self._loop.close()
+
+
+class _DaemonThreads(concurrent.futures.ThreadPoolExecutor):
+    """For `asyncio.to_thread`. Python waits at exit for the stock pool's threads, even for one that is stuck."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> concurrent.futures.Future[T]:
+        future: concurrent.futures.Future[T] = concurrent.futures.Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(function(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, name="agenteval-call", daemon=True).start()
+        return future
 
 
 async def _cancel_the_rest() -> None:

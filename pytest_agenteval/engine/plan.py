@@ -1,31 +1,24 @@
-"""What a session means to run. Under xdist, this is all that the controller knows of a suite."""
+"""What a session means to run of a suite. Under xdist, this is all that the controller knows of it."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
 
+from pytest_agenteval.records.notes import Note
 from pytest_agenteval.suite.settings import Cache, Execution, GateRules, Hooks, Output
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class RunPlan:
-    key: str
-    agent_name: str
-    agent_type: str
-    agent_config: dict[str, Any]
+class AgentPlan:
+    key: str  # names its run in the session
+    name: str
+    type: str
+    config: dict[str, Any]
     tasks: list[dict[str, Any]]
-    notices: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ShardPlan:
-    index: int
-    count: int
-    selection: str
+    notes: list[Note]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class SuitePlan:
+class Plan:
     # Paths start from pytest's rootdir, which is another folder on another machine.
     path: str
     base_dir: str
@@ -37,23 +30,8 @@ class SuitePlan:
     gate: GateRules
     output: Output
     secrets: list[str]
-    runs: list[RunPlan]
+    agents: list[AgentPlan]
     suite_tasks: int
     unselected: list[str]
-    trials: int | None = None
-    shard: ShardPlan | None = None
-    skipped: str = ""
-
-
-@dataclass(frozen=True, kw_only=True)
-class SessionOptions:
-    """What the command line and this machine add to the plans."""
-
-    rootdir: Path
-    state_dir: Path | None  # in pytest's cache, if it has one
-    db: Path | None = None
-    baseline: Path | None = None
-    resume: str = ""
-    maxfail: int = 0
-    lenient: bool = False
-    keep_history: bool = True
+    shard: dict[str, Any] | None = None  # its `index`, `count` and `selection`
+    skipped: str = ""  # why, if the whole suite is

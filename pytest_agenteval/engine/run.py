@@ -1,21 +1,24 @@
-"""The record of one agent's run of one suite. Item reports are only a view of it."""
+"""One agent's run of one suite: its records, limits, cache and verdict. Item reports are only a view of it."""
 
-import contextlib
-import sqlite3
+import asyncio
+import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from pytest_agenteval.analysis.gate import Baseline, decide
 from pytest_agenteval.analysis.summary import summarize
-from pytest_agenteval.engine.plan import RunPlan, SuitePlan
-from pytest_agenteval.model.results import RunHeader, RunResult, Shard, TaskResult
-from pytest_agenteval.model.trial import Trial, TrialFigures, now
-from pytest_agenteval.model.usage import NO_USAGE, Usage
-from pytest_agenteval.storage.lock import RunLock
+from pytest_agenteval.engine.ledger import Ledger, Place
+from pytest_agenteval.engine.limits import Limits
+from pytest_agenteval.engine.link import Json, Ticket
+from pytest_agenteval.engine.plan import AgentPlan, Plan
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.notes import Note
+from pytest_agenteval.records.results import RunHeader, RunResult, Shard
+from pytest_agenteval.records.trial import now
+from pytest_agenteval.storage.cache import ReplyCache
 from pytest_agenteval.storage.store import Selection, Store, StoredRun
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support import jsondata
@@ -25,170 +28,207 @@ from pytest_agenteval.support.text import clip
 MOST_NOTES = 2000
 
 
+@dataclass
+class _Claim:
+    place: Place
+    fingerprint: str | None
+    has_slot: bool = False
+    over: asyncio.Event = field(default_factory=asyncio.Event)
+
+
 class Run:
+    """There is one however many workers there are, so its limits are exact. `RunLink` explains what they call.
+
+    Trials reach it on an event loop, and pytest from the main thread. Whatever touches the ledger takes the lock, and
+    changes nothing once the run is concluded.
+    """
+
     def __init__(
-        self, suite: SuitePlan, plan: RunPlan, store: Store, redactor: Redactor, earlier: StoredRun | None
+        self,
+        plan: Plan,
+        agent: AgentPlan,
+        store: Store,
+        limits: Limits,
+        earlier: StoredRun | None = None,
+        on_failure: Callable[[], None] = lambda: None,
     ) -> None:
-        self.suite, self.plan, self.store, self._redactor = suite, plan, store, redactor
+        self.plan, self.agent, self.limits, self._store, self._on_failure = plan, agent, limits, store, on_failure
         self.resumed = earlier is not None
         self.header = RunHeader(
             id=earlier.header.id if earlier else str(uuid.uuid4()),
-            suite_name=suite.name,
-            description=suite.description,
-            agent_name=plan.agent_name,
-            agent_type=plan.agent_type,
-            agent_config=plan.agent_config,
+            suite_name=plan.name,
+            description=plan.description,
+            agent_name=agent.name,
+            agent_type=agent.type,
+            agent_config=agent.config,
             started_at=earlier.header.started_at if earlier else now(),
             duration_ms=earlier.header.duration_ms if earlier else 0,
         )
-        self.tasks = {task["id"]: TaskResult(task, []) for task in plan.tasks}
-        self.notes: Counter[str] = Counter(plan.notices)
-        self.planned = sum(task.planned for task in self.tasks.values())
-        self.done = self.passed = self.reused = 0
-        self.halted = ""  # why no more trials start
-        self.cut_short = ""  # why it is incomplete even if every trial has a record
-        self.stored = self.closed = False
-        self._recorded: set[tuple[str, int]] = set()
-        self._unsaved: dict[tuple[str, int], dict[str, Any]] = {}
-        self._held_calls: list[tuple[str, int, str, dict[str, Any]]] = []
-        self._with_calls: set[tuple[str, int]] = set()
-        self._spent_on_skipped = NO_USAGE
-        self._lock: RunLock | None = None
+        self.ledger = Ledger(self.header.id, agent.tasks, store, self.note, self.resumed)
+        self.cache: ReplyCache | None = None
+        self.notes = Counter(agent.notes)
+        self.stored = False  # whether it could be resumed
+        self._redactor = Redactor(plan.secrets)
+        self._claims: dict[str, _Claim] = {}
+        self._claim_at: dict[Place, _Claim] = {}
+        self._halted = ""  # why no more trials start
+        self._cut_short = ""  # why it is incomplete even if every trial has a record
+        self._session_stopped = self._concluded = False
+        self._lock = threading.RLock()
         self._began = time.monotonic()
+        limits.spend(self.ledger.spent_before() if earlier else 0.0)
 
-    def begin(self, batch: str, lock: RunLock | None) -> None:
+    def begin(self, batch: str, selection: Selection) -> None:
         """List the run in the store."""
-        self._began, self._lock = time.monotonic(), lock
-        shard = jsondata.dump(self.suite.shard) if self.suite.shard else None
-        selection = Selection(suite_tasks=self.suite.suite_tasks, trials=self.suite.trials, shard=shard)
+        self._began = time.monotonic()
         row = StoredRun(
-            header=self.header, status="running", summary=None, batch=batch, suite=self.suite.path, selection=selection
+            header=self.header, status="running", summary=None, batch=batch, suite=self.plan.path, selection=selection
         )
-        with self.saving():
-            if self.store.path and not lock:
-                self._lock = self.store.lock(self.header.id)
-                self._lock.acquire()
-            self.store.begin(row, self.plan.tasks)
-            self.stored = self.store.path is not None
+        with self._lock, self.ledger.saving():
+            self._store.lock(self.header.id)
+            self._store.begin(row, self.agent.tasks)
+            self.stored = self._store.path is not None
 
-    @contextlib.contextmanager
-    def saving(self) -> Iterator[None]:
-        """Around each use of the store: a full disk costs the history, and never a result."""
-        try:
-            yield
-        except (sqlite3.Error, ValueError) as error:
-            self.warn(f"the run store failed ({error}), so resuming this run may repeat calls. The results are whole")
+    async def admit(self, claim: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
+        # Under `--dist each`, every worker has every task, and only the first to ask pays for a trial.
+        while other := self._claim_at.get(place := (task_id, index)):
+            await other.over.wait()
+        with self._lock:
+            trusting = not self.plan.gate.baseline
+            if fingerprint and not self._concluded and (record := self.ledger.saved(place, fingerprint, trusting)):
+                return {"verdict": "saved", "record": record}
+        held = self._claims[claim] = self._claim_at[place] = _Claim(place, fingerprint)
+        held.has_slot = await self.limits.slots.acquire()
+        self._halted = self._halted or self.limits.over_budget()
+        return {"verdict": "session stopped" if self._session_stopped else "run stopped" if self._halted else "go"}
 
-    def note(self, text: str) -> None:
-        text = clip(self._redactor.text(text), 4000)
-        if text in self.notes or len(self.notes) < MOST_NOTES or text.startswith("warning"):
-            self.notes[text] += 1
-
-    def warn(self, text: str) -> None:
-        self.note(f"warning: {text}")
-
-    def halt(self, reason: str) -> None:
-        """Start no more trials, and end as incomplete even if none was left."""
-        self.halted, self.cut_short = self.halted or reason, self.cut_short or reason
-
-    def saved(self, task_id: str, index: int, fingerprint: str | None) -> dict[str, Any] | None:
-        """A trial that need not run: one from this session, or a graded one of the same task and agent from before."""
-        if (task_id, index) in self._unsaved:
-            return self._unsaved[task_id, index]
-        known = (task_id, index) in self._recorded
-        key = self.header.id, task_id, index
-        with self.saving():
-            if (known or self.resumed) and (found := self.store.trial(key)):
-                stored_fingerprint, record = found
-                if known:
-                    return record
-                refused = record["status"] == "error" or (record["may_be_stale"] and self.suite.gate.baseline)
-                if not refused and fingerprint in (None, stored_fingerprint):
-                    self._count(record)
-                    self.reused += 1
-                    return record
-                self.store.forget_trial(key)
-        return None
-
-    def record(self, record: dict[str, Any], fingerprint: str) -> None:
-        key = record["task_id"], record["index"]
-        if self.closed or key in self._recorded:
+    def finish(self, claim: str, record: Json | None) -> None:
+        if (held := self._claims.get(claim)) is None:
             return
-        if key[0] not in self.tasks:
-            self._spent_on_skipped += jsondata.load(Usage, record["spent"])
-            return
-        self._count(record)
-        self._unsaved[key] = record
-        with self.saving():
-            self.store.save_trial((self.header.id, *key), fingerprint, record)
-            del self._unsaved[key]
-            # A trial that erred will be run again, and can use the calls that went well.
-            if record["status"] != "error":
-                self._held_calls = [call for call in self._held_calls if call[:2] != key]
-                if self.resumed or key in self._with_calls:
-                    self.store.forget_calls((self.header.id, *key))
+        with self._lock:
+            if record and held.fingerprint and not self._concluded:
+                self.ledger.record(record, held.fingerprint)
+        if record and record["stopped_run"] and not self._halted:
+            self._halt(f"it stopped on an error that no retry can mend: {record['error']}")
+        # Only now that the trial is saved, which bounds what a kill can lose.
+        del self._claims[claim], self._claim_at[held.place]
+        held.over.set()
+        if held.has_slot:
+            self.limits.slots.release()
 
-    def hold_call(self, task_id: str, index: int, key: str, reply: dict[str, Any]) -> None:
-        self._held_calls.append((task_id, index, key, reply))
+    async def recall(self, claim: str, key: str, cacheable: bool) -> tuple[Json, bool] | None:
+        with self._lock:
+            if not self._concluded and (reply := self.ledger.call(self._claims[claim].place, key)):
+                return reply, False
+        reply = self.cache.get(key) if self.cache and cacheable else None
+        return (reply, True) if reply else None
 
-    def save_calls(self) -> None:
-        while self._held_calls:
-            task_id, index, key, reply = self._held_calls.pop()
-            self._with_calls.add((task_id, index))
-            with self.saving():
-                self.store.save_call((self.header.id, task_id, index), key, reply)
+    async def pace(self, endpoint: str, by_agent: bool, within_budget: bool) -> int:
+        if within_budget and (reason := self.limits.over_budget()):
+            self._halt(reason)
+            raise EvalError(f"stopped midway: {reason}")
+        self._save_calls()
+        return await self.limits.pace(endpoint, by_agent)
 
-    def lose(self, task_id: str, reason: str, index: int | None = None) -> None:
-        """Record as errors the trials of a task, or the one, that will now never end."""
-        if self.closed or task_id not in self.tasks:
-            return
-        reason = self._redactor.text(reason)
-        for each in range(self.tasks[task_id].planned) if index is None else [index]:
-            if self.saved(task_id, each, None) is None:
-                trial = Trial(id=str(uuid.uuid4()), task_id=task_id, index=each, status="error", error=reason)
-                self.record(jsondata.dump(replace(trial, started_at=now(), finished_at=now())), "")
-                self.cut_short = self.cut_short or f"the task {task_id!r} was lost: {reason}"
+    def answered(
+        self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None, cacheable: bool
+    ) -> None:
+        self.limits.throttles[endpoint].succeeded()
+        self.limits.spend(cost)
+        if reply and self.stored and (held := self._claims.get(claim)):
+            with self._lock:
+                self.ledger.hold_call(held.place, key, reply)
+            asyncio.get_running_loop().call_soon(self._save_calls)
+        if reply and cacheable and self.cache:
+            self.cache.put(key, reply)
+
+    async def refused(self, endpoint: str, slowdowns: int, delay: float) -> int:
+        throttle = self.limits.throttles[endpoint]
+        throttle.refused(slowdowns, delay)
+        self.note(Note("a request was refused with HTTP 429, and the run slowed down"))
+        return throttle.successes
+
+    async def is_hopeless(self, endpoint: str) -> bool:
+        return self.limits.is_hopeless(endpoint)
+
+    def task_failed(self) -> None:
+        self._on_failure()
+
+    def note(self, note: Note) -> None:
+        text, warning = note  # from a worker, it comes as a list
+        note = Note(clip(self._redactor.text(text), 4000), warning)
+        with self._lock:
+            if warning or note in self.notes or len(self.notes) < MOST_NOTES:
+                self.notes[note] += 1
+
+    def put_first(self, notes: list[Note]) -> None:
+        """A long list of notes is cut short, and these must not be."""
+        with self._lock:
+            self.notes = Counter(notes) + self.notes
 
     def skip(self, task_id: str) -> None:
-        """A skipped task counts for nothing, apart from what its trials cost if they had started."""
-        if task := self.tasks.pop(task_id, None):
-            self.planned -= task.planned
-            self.done -= len(task.trials)
-            self.passed -= task.passes
-            self._spent_on_skipped += sum((trial.spent for trial in task.trials), NO_USAGE)
+        with self._lock:
+            if not self._concluded:
+                self.ledger.skip(task_id)
+
+    def lose(self, task_id: str, reason: str) -> None:
+        task = self.ledger.tasks.get(task_id)
+        for index in range(task.planned if task else 0):
+            self._lose((task_id, index), reason)
+
+    def worker_died(self, worker: str) -> None:
+        """Its trials in flight become errors. Run again, the one that killed it would kill its replacement too."""
+        for claim, held in list(self._claims.items()):
+            if claim.startswith(f"{worker}:"):
+                if held.has_slot:
+                    self._lose(held.place, f"the worker {worker} crashed")
+                self.finish(claim, None)
+
+    async def idle(self) -> None:
+        """Wait until no trial is in flight."""
+        while self._claims:
+            await next(iter(self._claims.values())).over.wait()
+
+    def stop(self, reason: str) -> None:
+        """The whole session is stopping. If no trial was left to start, the run is still complete."""
+        self._session_stopped, self._halted = True, self._halted or reason
 
     def conclude(self, rules: GateRules, baseline: Baseline, *, interrupted: bool, lenient: bool) -> RunResult:
-        self.closed = True
-        suite, header, tasks = self.suite, self.header, list(self.tasks.values())
+        with self._lock:
+            self._save_calls()
+            self._concluded = True
+        plan, header, ledger = self.plan, self.header, self.ledger
         header.finished_at = now()
         header.duration_ms += round((time.monotonic() - self._began) * 1000)
-        reason = self.cut_short or (self.halted if self.done < self.planned else "")
-        summary = summarize(header.id, tasks, suite_tasks=suite.suite_tasks, cut_short=reason)
-        summary.spent += self._spent_on_skipped
-        unselected = [*suite.unselected, *(task["id"] for task in self.plan.tasks if task["id"] not in self.tasks)]
-        if suite.skipped or (self.plan.tasks and not tasks):
-            summary.status, summary.reason = "skipped", suite.skipped or "every task was skipped"
-        if suite.shard:
-            agents = [plan.agent_name for plan in suite.runs]
-            rest = {"rules": jsondata.dump(rules), "lenient": lenient, "unselected": unselected, "agents": agents}
-            summary.shard = jsondata.load(Shard, jsondata.dump(suite.shard) | rest)
+        tasks = list(ledger.tasks.values())
+        reason = self._cut_short or (self._halted if ledger.done < ledger.planned else "")
+        summary = summarize(header.id, tasks, suite_tasks=plan.suite_tasks, cut_short=reason)
+        summary.spent += ledger.spent_on_skipped
+        unselected = [*plan.unselected, *(task["id"] for task in self.agent.tasks if task["id"] not in ledger.tasks)]
+        if plan.skipped or (self.agent.tasks and not tasks):
+            summary.status, summary.reason = "skipped", plan.skipped or "every task was skipped"
+        if plan.shard:
+            agents = [agent.name for agent in plan.agents]
+            summary.shard = Shard(
+                **plan.shard, rules=jsondata.dump(rules), lenient=lenient, unselected=unselected, agents=agents
+            )
         decide(summary, tasks, rules, baseline, unselected)
-        with self.saving():
-            self.store.finish(header, summary, "interrupted" if interrupted and reason else summary.status)
-        if self._lock:
-            self._lock.release()
-        return RunResult(header, summary, tasks, self._trials_of)
+        with ledger.saving():
+            self._store.finish(header, summary, "interrupted" if interrupted and reason else summary.status)
+        self._store.unlock(header.id)
+        return RunResult(header, summary, tasks, ledger.trials_of)
 
-    def _count(self, record: dict[str, Any]) -> None:
-        self._recorded.add((record["task_id"], record["index"]))
-        self.tasks[record["task_id"]].trials.append(jsondata.load(TrialFigures, record))
-        self.done += 1
-        self.passed += record["status"] == "passed"
+    def _halt(self, reason: str) -> None:
+        """Start no more trials, and end as incomplete even if none was left."""
+        self._halted, self._cut_short = self._halted or reason, self._cut_short or reason
 
-    def _trials_of(self, task_id: str) -> list[Trial]:
-        records = {}
-        with self.saving():
-            records = {record["index"]: record for record in self.store.trials(self.header.id, task_id)}
-        indexes = sorted(trial.index for trial in self.tasks[task_id].trials)
-        found = (self._unsaved.get((task_id, index)) or records.get(index) for index in indexes)
-        return [jsondata.load(Trial, record) for record in found if record]
+    def _lose(self, place: Place, reason: str) -> None:
+        reason = self._redactor.text(reason)
+        with self._lock:
+            if not self._concluded and self.ledger.lose(place, reason):
+                self._cut_short = self._cut_short or f"the task {place[0]!r} was lost: {reason}"
+
+    def _save_calls(self) -> None:
+        with self._lock:
+            if not self._concluded:
+                self.ledger.save_calls()

@@ -1,16 +1,26 @@
 """A fresh folder for each trial."""
 
+import asyncio
 import os
 import re
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.support.files import file_digest, relative
 from pytest_agenteval.support.jsondata import digest
+
+
+async def in_thread(function: Callable[..., None], *paths: Path) -> None:
+    """Copy or remove off the loop. A cancellation waits for it, or half a workspace would be left on disk."""
+    work = asyncio.get_running_loop().run_in_executor(None, function, *paths)
+    try:
+        await asyncio.shield(work)
+    finally:
+        await asyncio.wait([work])
 
 
 def create(task_id: str) -> Path:

@@ -3,16 +3,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_agenteval.graders.common import from_json, verdict
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Name, Timeout
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Name, Timeout
+from pytest_agenteval.records.output import AgentOutput, Grade, PossibleCrash
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.support import jsondata, process
 from pytest_agenteval.support.placeholders import fill_named
 from pytest_agenteval.support.scripts import script_digests
 
 FAILING_VERDICT = re.compile(r"""(?i)["']pass["']\s*:\s*["']?false""")
+# What Python, Node, Go, Rust and the shells print when a program dies or cannot start. Their status is often just 1.
+CRASH = re.compile(
+    r"""(?mx)
+    Traceback\ \(most\ recent | ^[\w.]*(Error|Exception)\b | ^\s+at\ .+:\d+ | ^panic: | panicked\ at
+    | can't\ open\ file | No\ module\ named | No\ such\ file | not\ found$ | Permission\ denied | (?i:syntax\ error)
+    """
+)
+# From this status on, a shell is saying that the program could not start or died of a signal.
+SHELL_STATUSES = 126
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -40,7 +49,10 @@ class Command:
         if done.status == 0 and FAILING_VERDICT.search(done.stdout):
             return verdict(False, f"the command printed a failing verdict\n{done.stdout.strip()}")
         printed = "" if done.status == 0 else f"\n{done.stdout.strip()}\n{done.stderr.strip()}".replace("\n\n", "\n")
-        return verdict(done.status == 0, f"the command exited with status {done.status}{printed}".strip())
+        reason = f"the command exited with status {done.status}{printed}".strip()
+        if done.status >= SHELL_STATUSES or (done.status and CRASH.search(done.stderr)):
+            return PossibleCrash(0.0, False, reason)
+        return verdict(done.status == 0, reason)
 
     def fingerprint(self) -> list[str]:
         return script_digests(self._argv(), self.base_dir)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.output import Grade
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.output import Grade
 
 
 def share_of(checks: int, failures: Sequence[str], all_well: str) -> Grade:

@@ -4,9 +4,9 @@ from typing import Annotated
 from pydantic import Field
 
 from pytest_agenteval.graders.common import share_of
-from pytest_agenteval.model.fields import Count, Section
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.fields import Count, Section
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.support.patterns import Pattern
 from pytest_agenteval.support.text import plural
 

@@ -1,9 +1,9 @@
 from dataclasses import dataclass, field
 
 from pytest_agenteval.graders.common import share_of
-from pytest_agenteval.model.fields import Words
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.fields import Words
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)

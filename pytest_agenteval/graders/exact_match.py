@@ -1,8 +1,8 @@
 from dataclasses import dataclass
 
 from pytest_agenteval.graders.common import verdict
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)

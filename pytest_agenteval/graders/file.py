@@ -1,12 +1,12 @@
 from dataclasses import dataclass, field
 
 from pytest_agenteval.graders.common import share_of, verdict
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Words
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import InsidePath, Task
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Words
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import InsidePath, Task
 from pytest_agenteval.support.patterns import Pattern
 
 

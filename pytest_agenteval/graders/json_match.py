@@ -3,9 +3,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_agenteval.graders.common import share_of, verdict
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.source import Bare, typed
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.source import Bare, typed
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.support import jsondata
 
 

@@ -2,11 +2,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.graders.common import verdict
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Data
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.source import typed
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Data
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.source import typed
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.suite.problems import Problems
 from pytest_agenteval.suite.textfile import read_text
 from pytest_agenteval.suite.yamlfile import read_documents

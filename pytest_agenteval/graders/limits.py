@@ -1,11 +1,11 @@
 from dataclasses import dataclass
 
 from pytest_agenteval.graders.common import share_of
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Amount, Count, Duration
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Amount, Count, Duration
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)

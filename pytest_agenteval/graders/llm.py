@@ -2,13 +2,13 @@ from dataclasses import dataclass, field
 
 from pytest_agenteval.graders.common import from_json
 from pytest_agenteval.graders.verdicts import own_verdict
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Name, Words
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.source import texts
-from pytest_agenteval.model.task import Task
 from pytest_agenteval.providers.judge import Judge, dialogue, section
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Name, Words
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.source import texts
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.text import some
 

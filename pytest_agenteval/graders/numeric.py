@@ -3,10 +3,10 @@ import unicodedata
 from decimal import Decimal
 
 from pytest_agenteval.graders.common import verdict
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Amount
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Amount
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.support.patterns import Pattern
 
 NUMBER = re.compile(

@@ -3,11 +3,11 @@ from typing import ClassVar
 
 from pytest_agenteval.graders.llm import what_was_asked
 from pytest_agenteval.graders.verdicts import own_verdict
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
 from pytest_agenteval.providers.judge import Judge, section
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 
 OPENING = (
     "Compare Response A with Response B by the criteria. Their order and length mean nothing."

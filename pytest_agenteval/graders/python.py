@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.graders.common import verdict
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Target, Timeout
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Target, Timeout
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.support.targets import Function
 
 PARAMETERS = ("output", "task", "expected", "workspace", "state")

@@ -1,6 +1,6 @@
 from pytest_agenteval.graders.common import verdict
-from pytest_agenteval.model.output import AgentOutput, Grade
-from pytest_agenteval.model.task import Task
+from pytest_agenteval.records.output import AgentOutput, Grade
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.support.patterns import Pattern, Syntax
 
 

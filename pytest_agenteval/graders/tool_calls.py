@@ -4,9 +4,9 @@ from typing import Literal
 
 from rich.cells import cell_len
 
-from pytest_agenteval.model.fields import Words
-from pytest_agenteval.model.output import AgentOutput, Grade, ToolCall
-from pytest_agenteval.model.task import ExpectedCall, Task
+from pytest_agenteval.records.fields import Words
+from pytest_agenteval.records.output import AgentOutput, Grade, ToolCall
+from pytest_agenteval.records.task import ExpectedCall, Task
 from pytest_agenteval.support.jsondata import matches
 from pytest_agenteval.support.text import plural
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.source import Bare, typed
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.source import Bare, typed
 from pytest_agenteval.support.jsondata import without_repeats
 
 Verdict = dict[str, Any]

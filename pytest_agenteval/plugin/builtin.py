@@ -59,6 +59,10 @@ def pytest_agenteval_graders() -> Mapping[str, Factory]:
     )
 
 
+def simulated_user() -> Factory:
+    return OnDemand("agents", user="user:User")["user"]
+
+
 def catalog_for(session: pytest.Session, suite_path: Path) -> Catalog:
     """Every type in the session. Where names clash, the conftest.py files over the suite win."""
 
@@ -71,4 +75,4 @@ def catalog_for(session: pytest.Session, suite_path: Path) -> Catalog:
             raise pytest.UsageError(f"{hook} should return a dict of names to classes, not {wrong[0]!r}")
         return ChainMap(*found)
 
-    return Catalog(types("pytest_agenteval_agents"), types("pytest_agenteval_graders"))
+    return Catalog(types("pytest_agenteval_agents"), types("pytest_agenteval_graders"), simulated_user)

@@ -1,149 +1,139 @@
-"""The channel between an xdist worker and the controller. It needs no shared disk.
+"""The channel between an xdist worker and the controller, and the worker's end of it. It needs no shared disk.
 
-A worker sends `[number, method, arguments]`, with a number only if it wants an answer.
-The controller sends `[kind, number, value]`.
+A worker sends `[number, run, method, arguments]`, with a number only if it wants an answer, and a run's key only if
+the method is one of `RunLink`. The controller sends `[kind, number, value]`.
 """
 
 import asyncio
 import contextlib
-import inspect
 import itertools
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
 
-from pytest_agenteval.engine.coordinator import Coordinator
-from pytest_agenteval.engine.loop import BackgroundLoop
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.plugin.announcement import Announcement
+import pytest
+
+from pytest_agenteval.engine.link import Json, RunLink, Ticket
+from pytest_agenteval.plugin.host import Announcement, Earlier
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.notes import Note
 from pytest_agenteval.support import jsondata
-from pytest_agenteval.support.targets import describe
-
-if TYPE_CHECKING:
-    from pytest_agenteval.plugin.host import Host
 
 
-class _Sender:
-    def __init__(self, channel: Any) -> None:
-        self._channel = channel
-        # xdist sends on this gateway from the main thread, and we from the loop's. execnet has no lock of
-        # its own, and on a socket two long messages would be interleaved.
-        gateway, lock = channel.gateway, threading.RLock()
-        send = gateway._send
+def sender(channel: Any, config: pytest.Config) -> Callable[..., None]:
+    """A function that sends its arguments as one message, from any thread."""
+    # xdist sends on this gateway from the main thread, and we from others. execnet has no lock of its own, and on a
+    # socket two long messages would be interleaved.
+    send_now, lock, patch = channel.gateway._send, threading.RLock(), pytest.MonkeyPatch()
 
-        def send_in_turn(*args: Any, **kwargs: Any) -> None:
-            with lock:
-                send(*args, **kwargs)
+    def send_in_turn(*args: Any, **kwargs: Any) -> None:
+        with lock:
+            send_now(*args, **kwargs)
 
-        gateway._send = send_in_turn
+    patch.setattr(channel.gateway, "_send", send_in_turn)
+    config.add_cleanup(patch.undo)
 
-    def send(self, *message: Any) -> None:
-        with contextlib.suppress(OSError):  # the other side is gone, which its end marker tells
-            self._channel.send(jsondata.encode(message))
+    def send(*message: Any) -> None:
+        with contextlib.suppress(OSError):  # the other side is gone, which is told in another way
+            channel.send(jsondata.encode(message))
+
+    return send
 
 
-class RemoteHost:
-    """A worker's end: it stands in for the host and its coordinator."""
+class RemoteSession:
+    """The `Host` of an xdist worker."""
 
-    def __init__(
-        self, channel: Any, loop: BackgroundLoop, on_share: Callable[[list[int]], None], on_stop: Callable[[], None]
-    ) -> None:
-        self.send = _Sender(channel).send
-        self.coordinator = cast(Coordinator, _RemoteCoordinator(self))
-        self._loop, self._on_share, self._on_stop = loop, on_share, on_stop
+    def __init__(self, config: pytest.Config) -> None:
+        channel = config.workerinput["agenteval_channel"]  # type: ignore[attr-defined]
+        self.send = sender(channel, config)
+        self.on_share: Callable[[list[int]], None] = lambda positions: None
+        self.on_stop: Callable[[], None] = lambda: None
         self._numbers = itertools.count(1)
-        self._answers: dict[int, asyncio.Future[Any]] = {}
+        self._answers: dict[int, Future[Any]] = {}
         channel.setcallback(self._receive, endmarker=None)
+
+    def to_resume(self, suite_name: str, base_dir: str, db: str) -> Earlier:
+        earlier: Earlier = self.ask(None, "to_resume", suite_name, base_dir, db).result()
+        return earlier
 
     def announce(self, announcement: Announcement) -> None:
         # Nested as text, so that the controller need parse only the first worker's.
-        self.send(None, "announce", [jsondata.encode(jsondata.dump(announcement)).decode()])
+        self.send(None, None, "announce", [jsondata.encode(jsondata.dump(announcement)).decode()])
 
-    def to_resume(self, *arguments: str) -> dict[str, Any]:
-        return dict(self._loop.run(self.ask("to_resume", *arguments)))
+    def run(self, key: str) -> RunLink:
+        return RemoteRun(self, key)
 
-    async def ask(self, method: str, *arguments: Any) -> Any:
+    def ask(self, run: str | None, method: str, *arguments: Any) -> Future[Any]:
         number = next(self._numbers)
-        self._answers[number] = answer = asyncio.get_running_loop().create_future()
-        self.send(number, method, arguments)
-        try:
-            return await answer
-        except asyncio.CancelledError:
-            self.send(number, "cancel", [])
-            raise
-        finally:
+        answer = self._answers[number] = Future()
+
+        def forget(answer: Future[Any]) -> None:
             del self._answers[number]
+            if answer.cancelled():
+                self.send(number, None, "cancel", [])
+
+        answer.add_done_callback(forget)
+        self.send(number, run, method, arguments)
+        return answer
 
     def _receive(self, message: bytes | None) -> None:
+        """Called on execnet's thread, so a share is known before xdist's next message starts its items."""
         kind, number, value = jsondata.parse(message or b'["stop", null, null]')
         if kind == "share":
-            # At once: xdist's own message, which starts these items, comes next on this thread.
-            self._on_share(value)
+            self.on_share(value)
         elif kind == "stop":
-            self._loop.soon(self._on_stop)
-        else:
-            self._loop.soon(self._answer, kind, number, value)
-
-    def _answer(self, kind: str, number: int, value: Any) -> None:
-        if (answer := self._answers.get(number)) and not answer.done():
-            if kind == "error":
-                answer.set_exception(EvalError(value))
-            else:
-                answer.set_result(value)
+            self.on_stop()
+        elif answer := self._answers.get(number):
+            with contextlib.suppress(InvalidStateError):  # it has just been cancelled
+                answer.set_exception(EvalError(value)) if kind == "error" else answer.set_result(value)
 
 
-class _RemoteCoordinator:
-    def __init__(self, host: RemoteHost) -> None:
-        self._host = host
+class RemoteRun:
+    """The `RunLink` of an xdist worker."""
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        if inspect.iscoroutinefunction(getattr(Coordinator, method)):
-            return lambda *arguments: self._host.ask(method, *arguments)
-        return lambda *arguments: self._host.send(None, method, arguments)
+    def __init__(self, session: RemoteSession, key: str) -> None:
+        self._session, self._key = session, key
 
+    async def admit(self, claim: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
+        ticket: Ticket = await self._ask("admit", claim, task_id, index, fingerprint)
+        return ticket
 
-class WorkerLink:
-    """The controller's end."""
+    def finish(self, claim: str, record: Json | None) -> None:
+        self._tell("finish", claim, record)
 
-    def __init__(self, name: str, channel: Any, host: "Host", loop: BackgroundLoop) -> None:
-        self._name, self._host, self._loop = name, host, loop
-        self._send = _Sender(channel).send
-        self._serving: dict[int, asyncio.Task[None]] = {}
+    async def recall(self, claim: str, key: str, cacheable: bool) -> tuple[Json, bool] | None:
+        found = await self._ask("recall", claim, key, cacheable)
+        return (found[0], found[1]) if found else None
 
-    def receive(self, message: bytes) -> None:
-        number, method, arguments = jsondata.parse(message)
-        if method != "announce":
-            self._loop.soon(self._dispatch, number, method, arguments)
-        elif not self._host.has_announcement:
-            # At once: xdist's message that collection has finished comes next on this thread.
-            self._host.announce(jsondata.load(Announcement, jsondata.parse(arguments[0])))
+    async def pace(self, endpoint: str, by_agent: bool, within_budget: bool) -> int:
+        return int(await self._ask("pace", endpoint, by_agent, within_budget))
 
-    def share(self, positions: list[int]) -> None:
-        self._send("share", None, positions)
+    def answered(
+        self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None, cacheable: bool
+    ) -> None:
+        self._tell("answered", claim, endpoint, cost, key, reply, cacheable)
 
-    def stop(self) -> None:
-        self._send("stop", None, None)
+    async def refused(self, endpoint: str, slowdowns: int, delay: float) -> int:
+        return int(await self._ask("refused", endpoint, slowdowns, delay))
 
-    def crashed(self) -> None:
-        """Called on the loop's thread, so after all that the worker had sent."""
-        for task in self._serving.values():
-            task.cancel()
-        self._host.coordinator.worker_died(self._name)
+    async def is_hopeless(self, endpoint: str) -> bool:
+        return bool(await self._ask("is_hopeless", endpoint))
 
-    def _dispatch(self, number: int | None, method: str, arguments: list[Any]) -> None:
-        if number is None:
-            getattr(self._host.coordinator, method)(*arguments)
-        elif method != "cancel":
-            self._serving[number] = task = asyncio.create_task(self._serve(number, method, arguments))
-            task.add_done_callback(lambda _: self._serving.pop(number))
-        elif number in self._serving:
-            self._serving[number].cancel()
+    def task_failed(self) -> None:
+        self._tell("task_failed")
 
-    async def _serve(self, number: int, method: str, arguments: list[Any]) -> None:
-        try:
-            if method == "to_resume":
-                self._send("answer", number, self._host.to_resume(*arguments))
-            else:
-                self._send("answer", number, await getattr(self._host.coordinator, method)(*arguments))
-        except Exception as error:
-            self._send("error", number, describe(error))
+    def note(self, note: Note) -> None:
+        self._tell("note", note)
+
+    def skip(self, task_id: str) -> None:
+        self._tell("skip", task_id)
+
+    def lose(self, task_id: str, reason: str) -> None:
+        self._tell("lose", task_id, reason)
+
+    async def _ask(self, method: str, *arguments: Any) -> Any:
+        return await asyncio.wrap_future(self._session.ask(self._key, method, *arguments))
+
+    def _tell(self, method: str, *arguments: Any) -> None:
+        self._session.send(None, self._key, method, arguments)

@@ -8,27 +8,31 @@ import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pytest
 
 from pytest_agenteval.analysis.agreement import agreement
 from pytest_agenteval.analysis.gate import Baseline
-from pytest_agenteval.engine.assignment import Assignment, Grader
-from pytest_agenteval.engine.component import Component
-from pytest_agenteval.engine.job import Job
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.source import Place
-from pytest_agenteval.model.task import TaskInput
-from pytest_agenteval.model.trial import Trial
+from pytest_agenteval.plugin.collect import Collection
+from pytest_agenteval.plugin.items import Case
 from pytest_agenteval.plugin.outcome import Outcome
-from pytest_agenteval.plugin.publishing import write
+from pytest_agenteval.plugin.planning import Planner
+from pytest_agenteval.plugin.session import Session
+from pytest_agenteval.plugin.suitefiles import SuiteFiles
+from pytest_agenteval.plugin.terminal import write
+from pytest_agenteval.plugin.worker import Worker
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.source import Place
+from pytest_agenteval.records.task import TaskInput
+from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports.safe import one_line, printable
 from pytest_agenteval.reports.terminal import Line, Page
 from pytest_agenteval.reports.wording import why
 from pytest_agenteval.storage.baseline import baseline_at
-from pytest_agenteval.suite.catalog import Blueprint
-from pytest_agenteval.suite.load import Suite
+from pytest_agenteval.suite.component import Component
+from pytest_agenteval.suite.job import Grader, Job
+from pytest_agenteval.suite.needs import Missing
+from pytest_agenteval.suite.settings import Hooks
 from pytest_agenteval.support.files import absolute
 from pytest_agenteval.support.text import clip, percent, plural
 
@@ -41,7 +45,7 @@ class KnownReplies:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Rehearsal(Assignment):
+class Rehearsal(Job):
     real_objection: str | None
 
     def graders_of(self, turn: int | None, trial_index: int) -> list[Grader]:
@@ -56,40 +60,59 @@ class Rehearsal(Assignment):
         return self.real_objection or super().objection()
 
 
-class Checker:
+class Check:
+    """The plugin. It puts its own parts in place of the usual ones, which know nothing of it."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._verdicts: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
         self._firsts: dict[tuple[Place, str], str] = {}
         self._baselines: dict[str, Baseline] = {}
 
-    def stand_in(self, place: Place, base_dir: Path) -> Component:
-        return Component(Blueprint("known replies", KnownReplies, {}, place, "agent"), "execute", base_dir)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        check = self
 
-    def adapt(self, real: Assignment, suite: Suite) -> Assignment:
-        self._count_calls(real)
-        if (path := suite.settings.gate.baseline) and real.run_key not in self._baselines:
-            self._baselines[real.run_key] = baseline_at(absolute(suite.base_dir, path), real.agent_spec.name)
-        # With several agents, the examples are graded once.
-        is_first = self._firsts.setdefault((real.entry.place, real.task.id), real.run_key) == real.run_key
-        examples = real.task.examples if is_first else []
-        task = dataclasses.replace(real.task, trials_per_task=1 + len(examples), examples=examples, user=None)
-        changes: dict[str, Any] = {
-            "entry": dataclasses.replace(real.entry, task=task),
-            "agent": self.stand_in(real.entry.place, suite.base_dir),
-            "user": None,
-            "real_objection": real.objection(),
-        }
-        return Rehearsal(**{each.name: getattr(real, each.name) for each in dataclasses.fields(real)} | changes)
+        class CheckPlanner(Planner):
+            def will_call(self, component: Component, job: Job) -> bool:
+                is_idle = component.kind != "grader" or (component.own_requests and not job.task.examples)
+                return not is_idle and super().will_call(component, job)
 
-    def outcome_of(self, job: Job) -> Outcome:
-        findings = list(self._findings(job))
-        self._counts["findings"] += len(findings)
-        if not findings:
-            return Outcome()
-        record = job.assignment.record
-        lines = [f"{record['file']}:{record['line']}: {record['id']}: {finding}" for finding in findings]
-        return Outcome(failure=printable("\n".join(lines)), headline=one_line(findings[0]))
+            def unset_variables(self, will_call: dict[Component, bool]) -> list[Missing]:
+                return [each for each in super().unset_variables(will_call) if will_call[each.component]]
+
+            def built(self, job: Job, case: Case) -> Job:
+                # The real agent is built, to show its mistakes, unless its settings need a variable.
+                if any(not is_credential for _, _, is_credential in job.agent.unset_variables):
+                    job = dataclasses.replace(job, agent=_stand_in(job.agent))
+                return check._rehearsal(super().built(job, case), case)
+
+        class CheckWorker(Worker):
+            def outcome_of(self, job: Job, trials: list[Trial]) -> Outcome:
+                return check._outcome_of(job, trials)
+
+        class CheckCollection(Collection):
+            planner_class, worker_class = CheckPlanner, CheckWorker
+
+            def read(self, path: Path) -> SuiteFiles:
+                if suite := (files := super().read(path)).suite:
+                    execution = dataclasses.replace(suite.settings.execution, max_cost_usd=None)
+                    suite.settings = dataclasses.replace(suite.settings, execution=execution, hooks=Hooks())
+                return files
+
+        class CheckSession(Session):
+            """It keeps no history, and writes no report."""
+
+            def store_path(self, base_dir: str, db: str) -> None:
+                return None
+
+            def open(self) -> None:
+                pass
+
+            close = open
+
+        CheckSession(session)
+        CheckCollection(session)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._firsts:
@@ -97,27 +120,46 @@ class Checker:
             page = Page(terminalreporter.config.get_terminal_writer().fullwidth, verbose=True)
             write(terminalreporter, self._summary(page))
 
-    def _count_calls(self, real: Assignment) -> None:
+    def _rehearsal(self, real: Job, case: Case) -> Job:
+        suite = case.files.builder.suite
+        self._count_calls(real)
+        if (path := suite.settings.gate.baseline) and case.run_key not in self._baselines:
+            self._baselines[case.run_key] = baseline_at(absolute(suite.base_dir, path), real.agent_spec.name)
+        # With several agents, the examples are graded once.
+        is_first = self._firsts.setdefault((case.entry.place, case.task_id), case.run_key) == case.run_key
+        examples = real.task.examples if is_first else []
+        task = dataclasses.replace(real.task, trials_per_task=1 + len(examples), examples=examples, user=None)
+        rehearsed = dataclasses.replace(real, task=task, agent=_stand_in(real.agent), user=None)
+        return Rehearsal(**vars(rehearsed), real_objection=real.objection())
+
+    def _outcome_of(self, job: Job, trials: list[Trial]) -> Outcome:
+        findings = list(self._findings(job, {trial.index: trial for trial in trials}))
+        self._counts["findings"] += len(findings)
+        if not findings:
+            return Outcome()
+        lines = [f"{job.record['file']}:{job.record['line']}: {job.record['id']}: {finding}" for finding in findings]
+        return Outcome(failure=printable("\n".join(lines)), headline=one_line(findings[0]))
+
+    def _count_calls(self, real: Job) -> None:
         task, counts = real.task, self._counts
         judges = [grader.component for grader in real.graders if grader.component.own_requests]
         trials = 0 if real.objection() else task.trials_per_task
         counts["trials"] += task.trials_per_task
         counts["agent"] += trials * (len(task.turns) or 1)
-        counts["judge"] += trials * sum(getattr(judge.blueprint.factory, "calls_per_grade", 1) for judge in judges)
-        counts["open-ended"] += bool(task.user or real.agent.blueprint.config.get("tools"))
+        counts["judge"] += trials * sum(getattr(judge.factory, "calls_per_grade", 1) for judge in judges)
+        counts["open-ended"] += bool(task.user or real.agent.config.get("tools"))
         counts["judged"] += bool(judges)
 
-    def _findings(self, job: Job) -> Iterator[str]:
-        assignment, trials = job.assignment, {trial.index: trial for trial in job.trials}
-        if objection := assignment.objection():
+    def _findings(self, job: Job, trials: dict[int, Trial]) -> Iterator[str]:
+        if objection := job.objection():
             yield objection
             return
-        if len(trials) < assignment.task.trials_per_task:
+        if len(trials) < job.task.trials_per_task:
             yield "not checked in full, because an earlier error stopped the check"
-        has_judge = any(grader.component.own_requests for grader in assignment.graders)
-        if (empty := trials.get(0)) and empty.passed and not has_judge and assignment.task.expected.text != "":
+        has_judge = any(grader.component.own_requests for grader in job.graders)
+        if (empty := trials.get(0)) and empty.passed and not has_judge and job.task.expected.text != "":
             yield "an empty reply passes. Add a grader that needs the agent to do something"
-        for number, example in enumerate(assignment.task.examples, 1):
+        for number, example in enumerate(job.task.examples, 1):
             if trial := trials.get(number):
                 yield from self._example(number, example.passed, trial)
 
@@ -172,3 +214,8 @@ class Checker:
             if findings
             else Line("No findings.", "green", bold=True)
         )
+
+
+def _stand_in(agent: Component) -> Component:
+    (known := dataclasses.replace(agent, type="known replies", factory=KnownReplies, config={})).build()
+    return known

@@ -2,40 +2,19 @@
 
 import contextlib
 import os
-import re
 import sys
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_agenteval.plugin.state import State
+from pytest_agenteval.plugin.options import options_of
+from pytest_agenteval.suite.peek import DATA_SUFFIXES, SUITE_NAMES, is_suite, modules_named_in
 
-SUITE_NAMES = ("eval.yaml", "eval.yml")
-DATA_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-FIRST_CONTENT = re.compile(r"(?m)^([ \t]*)(?!---|%)([^\s#])")
-TARGET = re.compile(r"""\b(?:target|setup)["']?\s*:\s*["']?([A-Za-z_][\w.]*):\w""")
-
-
-def peek(path: Path) -> str:
-    """Enough of a file to search for ASCII words, even if it is in the wrong encoding: that is reported later."""
-    try:
-        return path.read_bytes().replace(b"\0", b"").decode("ascii", "ignore").replace("\r", "\n")
-    except OSError:
-        return ""
-
-
-def is_suite(path: Path) -> bool:
-    """Other tools have an eval.yaml too."""
-    if not os.path.isfile(path) or not (first := FIRST_CONTENT.search(text := peek(path))):
-        return False
-    start = r"[{,]\s*" if first[2] == "{" else rf"^{first[1]}"
-    return re.search(rf"""(?m){start}["']?(agents?|task_files)["']?\s*:""", text) is not None
-
-
-def rewrite_asserts(modules: Iterable[str]) -> None:
-    # pytest warns about a module that it is too late for.
-    pytest.register_assert_rewrite(*(name for name in modules if name not in sys.modules))
+if TYPE_CHECKING:
+    from pytest_agenteval.plugin.collect import Collection
 
 
 def rewrite_targets_early(config: pytest.Config) -> None:
@@ -46,38 +25,39 @@ def rewrite_targets_early(config: pytest.Config) -> None:
     folders = {folder for path in paths for folder in (path, *path.parents) if folder.is_relative_to(config.rootpath)}
     for suite in [start / named] if named else [folder / name for folder in folders for name in SUITE_NAMES]:
         if is_suite(suite):
-            rewrite_asserts(TARGET.findall(peek(suite)))
+            pytest.register_assert_rewrite(*set(modules_named_in(suite)).difference(sys.modules))
 
 
 class Discovery:
-    def __init__(self, state: State) -> None:
-        self._state = state
-        self._named = state.options.config
+    def __init__(self, session: pytest.Session) -> None:
+        self._session, self._named = session, options_of(session.config).config
         self._over: dict[Path, tuple[Path, ...]] = {}
         self._arguments: list[Path] = []
         self._entered: set[Path] = set()
         self._met: set[Path] = set()
 
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        self._state.session = session
+    @cached_property
+    def _collection(self) -> "Collection":
+        """The rest of the plugin, and its dependencies, load here: when there turns out to be a suite."""
+        from pytest_agenteval.plugin.collect import Collection
+
+        return Collection.of(self._session)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
         """A suite that is named, by option or as an argument, runs whole wherever its task files are."""
         config = session.config
-        if self._state.is_controller:
-            return
         given = {
             arg: Path(os.path.normpath(config.invocation_params.dir / arg.partition("::")[0])) for arg in config.args
         }
         self._arguments = list(given.values())
         whole = [path for arg, path in given.items() if "::" not in arg and path in self._suites_over(path.parent)]
         if self._named:
-            self._state.collection.read(self._named)
+            self._collection.read(self._named)
             if config.args_source is not pytest.Config.ArgsSource.ARGS:
                 whole.append(self._named)
         for suite in dict.fromkeys(whole):
-            for path in self._state.collection.read(suite).all_files:
+            for path in self._collection.read(suite).all_files:
                 if not any(path.is_relative_to(argument) for argument in self._arguments):
                     config.args.append(str(path))
                     self._arguments.append(path)
@@ -90,7 +70,7 @@ class Discovery:
         suffix = file_path.suffix.lower()
         if suffix in DATA_SUFFIXES or (suffix != ".py" and parent.session.isinitpath(file_path)):
             for suite in self._suites_for(file_path):
-                collectors += self._state.collection.collectors(suite, file_path, parent)
+                collectors += self._collection.collectors(suite, file_path, parent)
         return collectors
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
@@ -102,12 +82,12 @@ class Discovery:
             for folder in (parent, *(each for each in beside if any(map(each.is_relative_to, self._arguments)))):
                 self._met.update(self._suites_over(folder))
         if self._met and collection_path.is_dir():
-            return any(self._state.collection.read(suite).is_workspace(collection_path) for suite in self._met) or None
+            return any(self._collection.read(suite).is_workspace(collection_path) for suite in self._met) or None
         return None
 
     def _suites_for(self, file: Path) -> list[Path]:
         suites = list(self._suites_over(file.parent))
-        if not self._named and self._state.session.isinitpath(file):
+        if not self._named and self._session.isinitpath(file):
             # It may have been added above for a suite in another folder.
             suites += [
                 path for path in self._arguments if path in self._suites_over(path.parent) and path not in suites
@@ -121,7 +101,7 @@ class Discovery:
             return self._over[folder]
         here = tuple(path for name in SUITE_NAMES if is_suite(path := folder / name))
         goes_up = any(
-            folder != top and folder.is_relative_to(top) for top in (self._state.config.rootpath, *self._arguments)
+            folder != top and folder.is_relative_to(top) for top in (self._session.config.rootpath, *self._arguments)
         )
         self._over[folder] = here + (self._suites_over(folder.parent) if goes_up else ())
         return self._over[folder]

@@ -6,10 +6,8 @@ import pytest
 
 from pytest_agenteval.plugin import hookspecs
 from pytest_agenteval.plugin.discovery import Discovery, rewrite_targets_early
-from pytest_agenteval.plugin.hosting import Hosting
-from pytest_agenteval.plugin.options import add_options, read_options
-from pytest_agenteval.plugin.overhead import OwnModules
-from pytest_agenteval.plugin.state import STATE, State
+from pytest_agenteval.plugin.options import add_options, options_of
+from pytest_agenteval.plugin.xdist import Listener
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -22,7 +20,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
-    OwnModules().install(early_config)
     rewrite_targets_early(early_config)
 
 
@@ -30,24 +27,32 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 def pytest_cmdline_main(config: pytest.Config) -> None:
     # Before pytest configures its cache, which --cache-clear empties.
     if config.getoption("agenteval_resume"):
-        read_options(config)
+        options_of(config)
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "agenteval: a task of an agent evaluation suite")
-    state = config.stash[STATE] = State(config, read_options(config))
-    config.pluginmanager.register(Discovery(state), "agenteval-discovery")
-    if not state.is_worker:
-        config.pluginmanager.register(Hosting(state), "agenteval-hosting")
+    options_of(config)
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """The process's role is chosen here. xdist's controller collects nothing, and a worker keeps no results."""
+    config = session.config
+    is_controller = config.pluginmanager.has_plugin("dsession")
+    config.pluginmanager.register(Listener(session) if is_controller else Discovery(session))
+    if options_of(config).requires_tasks and not hasattr(config, "workerinput"):
+        from pytest_agenteval.plugin.session import Session
+
+        Session.of(session)  # to fail the run if no suite turns up
 
 
 @pytest.fixture(scope="session")
 def agenteval_run(pytestconfig: pytest.Config) -> Iterator[None]:
     """Opens and closes the evaluation: its setup runs `before_run`, and its teardown the reports and `after_run`."""
-    # An xdist worker has no host. The controller opens and closes the run there, so that it happens once.
-    host = pytestconfig.stash[STATE].host_if_any
-    if host:
-        host.open()
+    # An xdist worker has none. The controller opens and closes it there, so that this happens once.
+    session = pytestconfig.pluginmanager.get_plugin("agenteval-session")
+    if session:
+        session.open()
     yield
-    if host:
-        host.close()
+    if session:
+        session.close()

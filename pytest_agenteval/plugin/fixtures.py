@@ -1,12 +1,19 @@
 """Which fixtures a task gets. pytest has no public way to ask about fixtures, so all such use is here."""
 
 import inspect
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.suite.job import Job
+from pytest_agenteval.support.imports import is_library
+
+
+class Autouse(NamedTuple):
+    applied: list[str]
+    left_out: list[str]  # those that a user would miss: a plugin's underscored ones are its own business
 
 
 class Needs(NamedTuple):
@@ -15,21 +22,52 @@ class Needs(NamedTuple):
     per_test: str  # the name of a fixture that lasts for one test only, if there is one
 
 
-def sharable(item: pytest.Function) -> dict[str, Any]:
+# Both are the same for all the tasks of a file, and are kept with it.
+_AUTOUSE = pytest.StashKey[Autouse]()
+_NEEDS = pytest.StashKey[dict[object, Needs]]()
+
+
+def for_siblings(item: pytest.Function) -> dict[str, Any]:
     """Arguments that spare the next item of the same file from working out its fixtures again."""
     return {"fixtureinfo": item._fixtureinfo}
 
 
-def session_autouse(item: pytest.Function) -> list[str]:
-    """Per-test autouse fixtures are for ordinary tests: a task's trials do not run within its own test."""
-    info = item._fixtureinfo
-    found = {name: info.name2fixturedefs[name][-1] for name in info.initialnames if name in info.name2fixturedefs}
-    return [name for name, each in found.items() if each.scope == "session" and not _is_parametrized(item, each)]
+def autouse(item: pytest.Function) -> Autouse:
+    """Only those of session scope apply, since a task's trials do not run within its own test."""
+    assert item.parent is not None
+    if _AUTOUSE not in item.parent.stash:
+        info, found = item._fixtureinfo, Autouse([], [])
+        for name in info.initialnames:
+            for each in info.name2fixturedefs.get(name, ())[-1:]:
+                if each.scope == "session" and not _is_parametrized(item, each):
+                    found.applied.append(name)
+                elif not (name.startswith("_") and is_library(Path(inspect.getfile(inspect.unwrap(each.func))))):
+                    found.left_out.append(name)
+        item.parent.stash[_AUTOUSE] = found
+    return item.parent.stash[_AUTOUSE]
 
 
-def needs(item: pytest.Function, autouse: Sequence[str], named: Sequence[str], in_settings: Sequence[str]) -> Needs:
-    """Raises EvalError for a fixture that a task cannot have."""
-    definitions, per_test = [_definition(item, name) for name in autouse], ""
+def needs(item: pytest.Function, job: Job) -> Needs:
+    """Raises EvalError for a fixture that the task cannot have."""
+    assert item.parent is not None
+    known = item.parent.stash.setdefault(_NEEDS, {})
+    in_settings = tuple(name for component in job.components for name in component.fixtures_in_settings)
+    if (key := (job.fixture_names, in_settings)) not in known:
+        known[key] = _needs(item, *key)
+    if known[key].per_test and job.task.trials_per_task > 1:
+        raise EvalError(
+            f"the fixture {known[key].per_test!r} lasts for one test, so this task's trials would share it."
+            " Use `setup` for state of each trial's own, or give the fixture session scope."
+        )
+    return known[key]
+
+
+def value(item: pytest.Function, name: str) -> Any:
+    return item._request.getfixturevalue(name)
+
+
+def _needs(item: pytest.Function, named: tuple[str, ...], in_settings: tuple[str, ...]) -> Needs:
+    definitions, per_test = [_definition(item, name) for name in autouse(item).applied], ""
     for name in named:
         definition = None if name == "request" else _usable(item, name)
         if definition is None or definition.scope != "session":
@@ -38,10 +76,6 @@ def needs(item: pytest.Function, autouse: Sequence[str], named: Sequence[str], i
             per_test = name
         definitions.append(definition)
     return Needs(tuple(definitions), per_test)
-
-
-def value(item: pytest.Function, name: str) -> Any:
-    return item._request.getfixturevalue(name)
 
 
 def _definition(item: pytest.Function, name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Self
 
 import pytest
 
-from pytest_agenteval.engine.coordinator import Coordinator
+from pytest_agenteval.engine.run import Run
 from pytest_agenteval.support.text import dollars, duration, percent
 
 REFRESH_SECONDS = 0.2
@@ -21,7 +21,7 @@ CLOSE = "\x1b[0m\x1b8"
 
 class LiveLine:
     @classmethod
-    def start(cls, config: pytest.Config, coordinator: Coordinator) -> Self | None:
+    def start(cls, config: pytest.Config, runs: list[Run]) -> Self | None:
         """None where others write to the terminal at any time, or where it is really a log."""
         plugins = config.pluginmanager
         capture = plugins.get_plugin("capturemanager")
@@ -37,12 +37,12 @@ class LiveLine:
         with capture.global_and_fixture_disabled():
             if not os.isatty(1):
                 return None
-            line = cls(config, coordinator, os.dup(1))
+            line = cls(config, runs, os.dup(1))
         config.pluginmanager.register(line)
         return line
 
-    def __init__(self, config: pytest.Config, coordinator: Coordinator, terminal: int) -> None:
-        self._config, self._coordinator, self._terminal = config, coordinator, terminal
+    def __init__(self, config: pytest.Config, runs: list[Run], terminal: int) -> None:
+        self._config, self._runs, self._terminal = config, runs, terminal
         self._lock = threading.RLock()
         self._stopping = threading.Event()
         self._began = time.monotonic()
@@ -79,19 +79,19 @@ class LiveLine:
                 self._draw()
 
     def _progress(self) -> str:
-        runs = self._coordinator.runs.values()
-        done, planned = sum(run.done for run in runs), sum(run.planned for run in runs)
+        ledgers = [run.ledger for run in self._runs]
+        done, planned = sum(each.done for each in ledgers), sum(each.planned for each in ledgers)
         if done >= planned:
             return ""
         elapsed = time.monotonic() - self._began
         parts = [f"{done:,}/{planned:,} trials"]
         if done:
-            parts.append(f"{percent(sum(run.passed for run in runs) / done)} passed")
-        budgets = set(self._coordinator.limits.values())
+            parts.append(f"{percent(sum(each.passed for each in ledgers) / done)} passed")
+        budgets = {run.limits for run in self._runs}
         known = all(each.cost_is_known for each in budgets)
         parts.append(f"{dollars(sum(each.spent for each in budgets))} spent" if known else "spend unknown")
         parts.append(f"{duration(round(elapsed, 1) * 1000)} so far")
-        if fresh := done - sum(run.reused for run in runs):
+        if fresh := done - sum(each.reused for each in ledgers):
             parts.append(f"about {duration(max(round(elapsed / fresh * (planned - done)), 1) * 1000)} left")
         return " | ".join(parts)
 

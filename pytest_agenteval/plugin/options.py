@@ -4,14 +4,14 @@ import argparse
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import pytest
 
-from pytest_agenteval.model import limits
+from pytest_agenteval.records import limits
 
 MODES = ("run", "skip", "auto")
 
@@ -90,8 +90,16 @@ def add_options(parser: pytest.Parser) -> None:
     parser.addini("agenteval_mode", "run, skip, or auto: skip a suite whose credentials are missing.", default="run")
 
 
+@dataclass(eq=False)
+class Command:
+    """The plugin by which `agent-eval` tells the session that it is in charge."""
+
+    typed: list[str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
+    command: list[str] | None  # as the user typed it, if it was `agent-eval`
     config: Path | None
     requires_tasks: bool  # the user asked for an evaluation, so selecting no task must not pass
     fail_under: float | None
@@ -111,8 +119,28 @@ class Options:
     mode: str
     keep_workspaces: bool
 
+    def resuming(self, earlier: dict[str, Any], rootdir: Path) -> Self:
+        """With the options that a run was started with, wherever this command line gives none."""
+        return replace(
+            self,
+            trials=self.trials or earlier["trials"],
+            fail_under=earlier["fail_under"] if self.fail_under is None else self.fail_under,
+            baseline=self.baseline or (rootdir / earlier["baseline"] if earlier["baseline"] else None),
+            no_cache=self.no_cache or (earlier["no_cache"] and not self.replay),
+        )
 
-def read_options(config: pytest.Config) -> Options:
+
+_OPTIONS = pytest.StashKey[Options]()
+
+
+def options_of(config: pytest.Config) -> Options:
+    """Raises UsageError, the first time that it is asked, if they make no sense."""
+    if _OPTIONS not in config.stash:
+        config.stash[_OPTIONS] = _read(config)
+    return config.stash[_OPTIONS]
+
+
+def _read(config: pytest.Config) -> Options:
     def get(name: str) -> Any:
         return config.getoption(f"agenteval_{name}")
 
@@ -128,6 +156,9 @@ def read_options(config: pytest.Config) -> Options:
         f"--agenteval-{name}" for name in ("fail-under", "baseline", "tags", "exclude-tags", "agent", "resume")
     )
     options = Options(
+        command=next(
+            (each.typed for each in config.invocation_params.plugins or () if isinstance(each, Command)), None
+        ),
         config=path(get("config")) or path(config.getini("agenteval_config"), ini_folder),
         requires_tasks=bool(get("config"))
         or any(str(arg).startswith(demands) for arg in config.invocation_params.args),

@@ -1,47 +1,83 @@
-"""What an item keeps of its trials until pytest comes to report it."""
+"""An item's view of its trials, and the report that pytest makes of it."""
 
 from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
 
 from pytest_agenteval.analysis.summary import agent_usage
-from pytest_agenteval.engine.job import Job
-from pytest_agenteval.model.results import task_passes
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import task_passes
+from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports.failure import failure_text
 from pytest_agenteval.reports.safe import one_line, printable
 from pytest_agenteval.reports.wording import why
+from pytest_agenteval.suite.job import Job
+from pytest_agenteval.support.redact import Redactor
 from pytest_agenteval.support.text import clip
 
 
 @dataclass(slots=True, kw_only=True)
 class Outcome:
+    """What an item keeps of its trials until pytest comes to report it."""
+
     failure: str = ""
     headline: str = ""
-    not_run: str = ""  # "run stopped" or "session stopped", if that left the task undecided
+    seconds: float = 0.0
     properties: list[tuple[str, object]] = field(default_factory=list)
     captured: dict[str, str] = field(default_factory=dict)
 
 
-def outcome_of(job: Job, *, in_full: bool) -> Outcome:
-    task, trials = job.assignment.task, job.trials
-    planned, passes = task.trials_per_task, sum(trial.passed for trial in trials)
+class TaskFailed(Exception):
+    """The trials ran, and too few passed. This is the only failure that a gate may forgive."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome.failure)
+        self.headline = outcome.headline
+
+
+def outcome_of(job: Job, trials: list[Trial], *, in_full: bool) -> Outcome:
+    planned, passes = job.task.trials_per_task, sum(trial.passed for trial in trials)
     errors = sum(trial.status == "error" for trial in trials)
     usage = agent_usage(trials)
     outcome = Outcome(
+        seconds=sum(trial.duration_ms for trial in trials) / 1000,
         properties=[
             ("score", round(sum(trial.score for trial in trials) / planned, 4)),
             ("trials", len(trials)),
             ("passed_trials", passes),
             ("tokens", usage.total_tokens if usage.calls > usage.calls_without_usage else "unknown"),
             ("cost_usd", "unknown" if usage.estimated_cost_usd is None else usage.estimated_cost_usd),
-        ]
+        ],
     )
     for trial in trials:
         for stream, text in trial.captured.items():
             title = f"--- trial {trial.index + 1} ---\n" if planned > 1 else ""
             shown = printable(text if in_full else clip(text, 10_000)).removesuffix("\n")
             outcome.captured[stream] = f"{outcome.captured.get(stream, '')}{title}{shown}\n"
-    if not task_passes(passes + planned - len(trials), errors, planned, task.min_pass_rate):
-        outcome.failure = failure_text(job.assignment.record, trials, in_full=in_full)
+    # With trials that never ran, a task has failed only if they could not have saved it.
+    if not task_passes(passes + planned - len(trials), errors, planned, job.task.min_pass_rate):
+        outcome.failure = failure_text(job.record, trials, in_full=in_full)
         outcome.headline = f"{passes}/{planned} passed: {one_line(clip(why(trials), 300))}"
-    else:
-        outcome.not_run = job.refusal
     return outcome
+
+
+def failure_of(item: pytest.Item, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:
+    """What a task's item shows when its call fails. Our frames say nothing to the user, and their locals hold keys."""
+    if isinstance(error := excinfo.value, TaskFailed):
+        shown = excinfo.getrepr(style="value", chain=False)
+        if crash := shown.reprcrash:
+            crash.path, crash.lineno, crash.message = str(item.path), (item.location[1] or 0) + 1, error.headline
+        return shown
+    if item.config.getoption("fulltrace"):
+        return printable(str(excinfo.getrepr(style="short")))
+    return printable(str(error) if isinstance(error, EvalError) else excinfo.exconly())
+
+
+def mask(report: pytest.TestReport, redactor: Redactor) -> None:
+    """Fixtures' tracebacks, and the output of subprocesses and threads, reach a report without passing through us."""
+    if isinstance(report.longrepr, tuple):
+        report.longrepr = (*report.longrepr[:2], redactor.text(report.longrepr[2]))
+    elif report.longrepr and (masked := redactor.text(report.longreprtext)) != report.longreprtext:
+        report.longrepr = masked
+    report.sections = [(title, redactor.text(text)) for title, text in report.sections]

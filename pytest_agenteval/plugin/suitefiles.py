@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,13 +12,18 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agenteval.plugin.discovery import DATA_SUFFIXES, SUITE_NAMES, TARGET, is_suite, peek, rewrite_asserts
-from pytest_agenteval.plugin.state import State
+from pytest_agenteval.plugin import markers
+from pytest_agenteval.plugin.builtin import catalog_for
+from pytest_agenteval.plugin.options import Options, options_of
+from pytest_agenteval.reports.safe import printable
+from pytest_agenteval.suite.build import Builder
 from pytest_agenteval.suite.load import Entry, Suite, flatten, read_suite, read_tasks
+from pytest_agenteval.suite.peek import DATA_SUFFIXES, SUITE_NAMES, is_suite, modules_named_in, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
-from pytest_agenteval.suite.settings import AgentSpec, Hooks, Settings, TaskSource
+from pytest_agenteval.suite.settings import AgentSpec, TaskSource
 from pytest_agenteval.suite.yamlfile import read_documents
 from pytest_agenteval.support.files import absolute, relative
+from pytest_agenteval.support.redact import Redactor
 
 USUAL_TASK = re.compile(r"(?m)^(?:- +)?(?:id|input) *:")
 KEY_IN_A_LIST = re.compile(r"""(?s)\A(?:\s*(?:#[^\n]*|---)\n)*\s*[-\[].*\b(?:id|input)["']? *:""")
@@ -26,22 +32,41 @@ KEY_IN_A_LIST = re.compile(r"""(?s)\A(?:\s*(?:#[^\n]*|---)\n)*\s*[-\[].*\b(?:id|
 class SuiteFiles:
     """The suite file is read at once. Its tasks, which may be many, are read only if they are collected."""
 
-    def __init__(self, path: Path, state: State) -> None:
-        self.path, self._state = path, state
-        self.key = relative(path, state.config.rootpath)
+    def __init__(self, path: Path, session: pytest.Session) -> None:
+        self.path, self._session, self._config = path, session, session.config
+        self.options = options_of(session.config)
+        self.key = relative(path, session.config.rootpath)
         self.problems = Problems()
         self.suite: Suite | None = None
-        self.reported = False
-        self.is_named = path == state.options.config
+        self.reported = False  # its problems have been told, and none of its tasks will run
+        self.is_named = path == self.options.config
         try:
-            self.suite = read_suite(path, self.problems, state.options.base_dir)
+            self.suite = read_suite(path, self.problems, self.options.base_dir)
         except SuiteError as error:
             self.problems.include(error)
             return
-        self.suite.settings = _with_options(self.suite.settings, state)
+        self.apply(self.options)
         if not self.suite.raw.get("task_files") and not self.suite.raw.get("tasks"):
             self.suite.files = {file: TaskSource(path=str(file)) for file in self._loose_files()}
-        rewrite_asserts(module for text in self._yaml_texts() for module in TARGET.findall(text))
+        # pytest warns about a module that it is too late to rewrite.
+        modules = {name for file in self._yaml_files() for name in modules_named_in(file)}
+        pytest.register_assert_rewrite(*modules.difference(sys.modules))
+
+    def apply(self, options: Options) -> None:
+        """Put the command line's settings in place of the suite's."""
+        assert self.suite is not None
+        self.options, settings = options, self.suite.settings
+        cache, gate, execution = settings.cache, settings.gate, settings.execution
+        if options.no_cache:
+            cache = replace(cache, enabled=False)
+        if options.replay:
+            cache = replace(cache, enabled=True, ttl=0.0)
+        if options.fail_under is not None:
+            gate = replace(gate, fail_under=options.fail_under)
+        if options.baseline:
+            gate = replace(gate, baseline=str(options.baseline))
+        execution = replace(execution, concurrency=options.concurrency or execution.concurrency)
+        self.suite.settings = replace(settings, cache=cache, gate=gate, execution=execution)
 
     @property
     def task_files(self) -> list[Path]:
@@ -71,26 +96,43 @@ class SuiteFiles:
     def entries_by_file(self) -> dict[Path, list[Entry]]:
         found = defaultdict(list)
         if self.suite:
-            read_tasks(self.suite, self.problems, self._state.options.trials)
+            read_tasks(self.suite, self.problems, self.options.trials)
             for entry in self.suite.entries.values():
                 found[entry.place.file].append(entry)
         return found
 
     @cached_property
+    def marks(self) -> dict[str, list[pytest.MarkDecorator]]:
+        """For each tag."""
+        return markers.register(self._config, {tag for entry in self._entries() for tag in entry.task.tags})
+
+    @cached_property
+    def builder(self) -> Builder:
+        assert self.suite is not None
+        return Builder(self.suite, catalog_for(self._session, self.path), self.problems, self._config.rootpath)
+
+    def untold_problems(self) -> str:
+        """All that is wrong with the suite, the first time that it is asked for."""
+        if self.reported or not self.problems:
+            return ""
+        self.reported = True
+        if self.suite:
+            self.builder.validate(list(self._entries()))
+        return printable((self.builder.redactor if self.suite else Redactor()).text(str(self.problems)))
+
+    def _entries(self) -> Iterator[Entry]:
+        return (entry for entries in self.entries_by_file.values() for entry in entries)
+
+    @cached_property
     def _workspace_folders(self) -> set[Path]:
-        if not self.suite or not any("workspace" in text for text in self._yaml_texts()):
+        if not self.suite or not any("workspace" in peek(file) for file in self._yaml_files()):
             return set()
-        spaces = {
-            (space.copy, space.overlay)
-            for entries in self.entries_by_file.values()
-            for entry in entries
-            if (space := entry.task.workspace)
-        }
+        spaces = {(space.copy, space.overlay) for entry in self._entries() if (space := entry.task.workspace)}
         folders = {absolute(self.suite.base_dir, folder) for pair in spaces for folder in pair if folder is not None}
         return {folder for folder in folders if not any(file.is_relative_to(folder) for file in self.all_files)}
 
-    def _yaml_texts(self) -> Iterator[str]:
-        return (peek(file) for file in self.all_files if file.suffix in (".yaml", ".yml"))
+    def _yaml_files(self) -> Iterator[Path]:
+        return (file for file in self.all_files if file.suffix in (".yaml", ".yml"))
 
     def _is_outside(self, file: Path) -> bool:
         # A named suite is known before collection starts, so pytest's walk finds its files anywhere.
@@ -103,11 +145,11 @@ class SuiteFiles:
         )
 
     def _is_passed_over(self, name: str) -> bool:
-        return any(fnmatch.fnmatch(name, pattern) for pattern in self._state.config.getini("norecursedirs"))
+        return any(fnmatch.fnmatch(name, pattern) for pattern in self._config.getini("norecursedirs"))
 
     def _loose_files(self) -> Iterator[Path]:
         """The YAML files that hold tasks, for a suite that names none."""
-        config = self._state.config
+        config = self._config
         roots = [self.path.parent]
         if self.is_named and config.args_source is pytest.Config.ArgsSource.ARGS:
             given = (absolute(config.invocation_params.dir, arg.partition("::")[0]) for arg in config.args)
@@ -135,19 +177,3 @@ def _holds_tasks(file: Path) -> bool:
     except SuiteError:
         return KEY_IN_A_LIST.match(text) is not None  # so that its mistake is reported
     return any(isinstance(entry, dict) and entry.keys() & {"id", "input"} for entry, _ in entries)
-
-
-def _with_options(settings: Settings, state: State) -> Settings:
-    options, cache, gate = state.options, settings.cache, settings.gate
-    if options.no_cache:
-        cache = replace(cache, enabled=False)
-    if options.replay:
-        cache = replace(cache, enabled=True, ttl=0.0)
-    if options.fail_under is not None:
-        gate = replace(gate, fail_under=options.fail_under)
-    if options.baseline:
-        gate = replace(gate, baseline=str(options.baseline))
-    execution = replace(settings.execution, concurrency=options.concurrency or settings.execution.concurrency)
-    if state.checker:
-        return replace(settings, cache=cache, execution=replace(execution, max_cost_usd=None), hooks=Hooks())
-    return replace(settings, cache=cache, gate=gate, execution=execution)

@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx
 
-from pytest_agenteval.model.errors import EvalError, FatalError, TransientError
 from pytest_agenteval.providers.transport import Response, origin
+from pytest_agenteval.records.errors import EvalError, FatalError, TransientError
 from pytest_agenteval.support import jsondata
 
 OUT_OF_MONEY = (
@@ -33,8 +33,6 @@ def raise_for_status(response: Response, url: httpx.URL) -> None:
         body = jsondata.parse(response.text)
     except ValueError:
         body = response.text
-    if location := response.headers.get("location"):
-        body = f"redirected to {location}; use that URL"
     error = failure(response.status, body, response.headers)
     raise EvalError(f"{error} (from {origin(url)}{url.path})", suspect=True) if error.suspect else error
 

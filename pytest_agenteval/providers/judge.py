@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from pytest_agenteval.model.context import TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Amount
-from pytest_agenteval.model.output import Message
 from pytest_agenteval.providers.model import Api, Model, ModelSettings, Provider
 from pytest_agenteval.providers.wire import ModelReply
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Amount
+from pytest_agenteval.records.output import Message
 
 T = TypeVar("T")
 

@@ -8,17 +8,17 @@ from typing import Annotated, Any, Literal, TypeVar
 import httpx
 from pydantic import Field
 
-from pytest_agenteval.model.context import Request, TrialContext
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import Amount, Data, Name, Timeout
-from pytest_agenteval.model.usage import Usage
 from pytest_agenteval.providers import services
 from pytest_agenteval.providers.chat import Chat
 from pytest_agenteval.providers.failures import failure, raise_for_status
 from pytest_agenteval.providers.messages import Messages
 from pytest_agenteval.providers.responses import Responses
-from pytest_agenteval.providers.transport import Connections, make_headers, origin, parse_url
+from pytest_agenteval.providers.transport import Clients, make_headers, origin, parse_url
 from pytest_agenteval.providers.wire import Json, ModelReply, ToolSpec, Wire
+from pytest_agenteval.records.context import Request, TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Amount, Data, Name, Timeout
+from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.redact import is_secret
 
@@ -101,7 +101,7 @@ class Model:
         question = self.wire.body(system, history, tools)
         request = Request(
             key=question,
-            send=lambda: self._send(context.shared(Connections), {"model": self._name, **question, **self._options}),
+            send=lambda: self._send(context.shared(Clients), {"model": self._name, **question, **self._options}),
             read=lambda body: read(self._read(body)),
             usage=lambda body: Usage.of_call(body.get("usage")).priced(*self._prices),
             price=lambda body: services.price(self._seller, self._name, body.get("usage")),
@@ -110,8 +110,8 @@ class Model:
         )
         return await context.request(request)
 
-    async def _send(self, connections: Connections, question: Json) -> Json:
-        response = await connections.send("POST", self.url, self._headers, jsondata.encode(question))
+    async def _send(self, clients: Clients, question: Json) -> Json:
+        response = await clients.send("POST", self.url, self._headers, jsondata.encode(question))
         raise_for_status(response, self.url)
         try:
             body = jsondata.parse(response.text)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from pytest_agenteval.model.errors import EvalError
 from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelReply, ToolSpec, read_arguments
+from pytest_agenteval.records.errors import EvalError
 
 
 class Responses:

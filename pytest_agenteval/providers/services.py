@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-from pytest_agenteval.model.usage import Usage, amount
+from pytest_agenteval.records.usage import Usage, amount
 
 
 class Service(NamedTuple):

@@ -1,30 +1,29 @@
-"""Sends HTTP requests, on connections that all trials share."""
+"""Sends HTTP requests, on clients that all trials share."""
 
 import base64
 import contextlib
 import ipaddress
 import ssl
-import urllib.request
+import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any, cast
 
-import httpcore
 import httpx
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.errors import EvalError, TransientError
-from pytest_agenteval.providers.sockets import Sockets
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.errors import EvalError, TransientError
 
 # Compression is declined: replies are small, and one piece of a compressed body could swell far past the size limit.
 HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "pytest-agenteval"}
 MOST_REDIRECTS = 5
 KEEP_ALIVE_SECONDS = 4  # servers often close at 5
-NO_REPLY = (httpcore.NetworkError, httpcore.RemoteProtocolError, httpcore.ProxyError, httpx.DecodingError)
-
-Headers = list[tuple[bytes, bytes]]
+# A connection that was already closed fails within a round trip. Any later, and the server may have done the work.
+ROUND_TRIP_SECONDS = 1.0
+BROKEN = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,9 @@ def parse_url(text: str, setting: str) -> httpx.URL:
     return url
 
 
-def make_headers(url: httpx.URL, *layers: Mapping[str, str]) -> Headers:
+def make_headers(url: httpx.URL, *layers: Mapping[str, str]) -> httpx.Headers:
     """Ours, then each layer over the one before."""
-    headers = {"host": url.netloc.decode(), **HEADERS}
+    headers = dict(HEADERS)
     if url.userinfo:
         headers["authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
     # A key pasted into a CI setting often ends in a line break.
@@ -54,92 +53,107 @@ def make_headers(url: httpx.URL, *layers: Mapping[str, str]) -> Headers:
     for name, value in headers.items():
         if not (name.isascii() and name.replace("-", "").replace("_", "").isalnum() and value.isprintable()):
             raise EvalError(f"the header {name!r} holds a character that HTTP does not allow, such as a line break")
-    return [(name.encode(), value.encode()) for name, value in headers.items()]
+    return httpx.Headers(headers, encoding="utf-8")
 
 
 def origin(url: httpx.URL) -> str:
     return f"{url.scheme}://{url.netloc.decode()}"
 
 
-class Connections:
-    """Idle connections, by origin.
+class Clients:
+    """A client for each request in flight, kept for the next request to the same origin.
 
-    They come from the layer under httpx's client. One shared client scans all its connections for every request,
-    which at a high concurrency takes longer than all the rest. It would also carry cookies from trial to trial,
-    and log URLs.
+    One shared client would scan all its connections for every request, which at a high concurrency takes longer than
+    all the rest.
     """
 
     def __init__(self) -> None:
-        self._idle: dict[tuple[str, bytes], list[httpcore.AsyncConnectionInterface]] = defaultdict(list)
+        self._idle: dict[str, list[httpx.AsyncClient]] = defaultdict(list)
 
-    async def send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Response:
-        for _ in range(MOST_REDIRECTS):
-            response = await self._send(method, url, headers, body)
-            if response.status not in (307, 308):
-                break
-            # Credentials are never sent on to another origin.
-            target = url.join(response.headers.get("location", ""))
-            if origin(target) != origin(url):
-                break
-            url = target
-        return response
+    async def send(self, method: str, url: httpx.URL, headers: httpx.Headers, body: bytes) -> Response:
+        idle = self._idle[origin(url)]
+        client = idle.pop() if idle else self._new_client(url)
+        # A password in the URL is in the headers already, where the user's own may have replaced it.
+        url = url.copy_with(userinfo=b"") if url.userinfo else url
+        try:
+            return await _send(client, httpx.Request(method, url, headers=headers, content=body))
+        except httpx.TooManyRedirects:
+            raise EvalError(f"{origin(url)} redirected more than {MOST_REDIRECTS} times", suspect=True) from None
+        except httpx.RequestError as error:
+            message = f"no reply from {origin(url)}: {type(error).__name__}: {error}".removesuffix(": ")
+            raise TransientError(message, suspect=isinstance(error, httpx.ConnectError)) from None
+        finally:
+            idle.append(client)
 
     async def close(self) -> None:
         for idle in self._idle.values():
             while idle:
                 await idle.pop().aclose()
 
-    async def _send(self, method: str, url: httpx.URL, headers: Headers, body: bytes) -> Response:
-        target = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
-        request = httpcore.Request(
-            method, target, headers=[*headers, (b"content-length", b"%d" % len(body))], content=body
+    def _new_client(self, url: httpx.URL) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            # Loading the certificates takes 30 ms. Plain HTTP gets settings that trust nobody, and never uses them.
+            verify=self._certificates if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            trust_env=not _is_loopback(url.host),  # a proxy cannot reach this machine's loopback
+            timeout=None,  # the engine has its own
+            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),  # none may pass from one trial to the next
+            follow_redirects=True,
+            max_redirects=MOST_REDIRECTS,
+            event_hooks={"response": [_refuse_unsafe_redirect]},
         )
-        idle = self._idle[url.scheme, url.netloc]
-        while idle and idle[-1].has_expired():
-            await idle.pop().aclose()
-        connection = idle.pop() if idle else self._open(url, target.origin)
-        try:
-            return await _read(await connection.handle_async_request(request))
-        except NO_REPLY as error:
-            message = f"no reply from {origin(url)}: {type(error).__name__}: {error}".removesuffix(": ")
-            raise TransientError(message, suspect=isinstance(error, httpcore.ConnectError)) from None
-        finally:
-            if connection.is_available():
-                idle.append(connection)
-            else:
-                await connection.aclose()
-
-    def _open(self, url: httpx.URL, remote: httpcore.Origin) -> httpcore.AsyncConnectionInterface:
-        # Loading the certificates takes 30 ms, so it is done once, and only if they are needed.
-        certificates = self._certificates if url.scheme == "https" else None
-        # The pool serves only to choose the kind of connection that the proxy needs.
-        return httpcore.AsyncConnectionPool(
-            certificates, _proxy_for(url), keepalive_expiry=KEEP_ALIVE_SECONDS, network_backend=Sockets()
-        ).create_connection(remote)
 
     @cached_property
     def _certificates(self) -> ssl.SSLContext:
         return httpx.create_ssl_context()
 
 
-async def _read(raw: httpcore.Response) -> Response:
-    async with contextlib.aclosing(raw), contextlib.aclosing(cast(AsyncGenerator[bytes], raw.aiter_stream())) as stream:
-        response, pieces, size = httpx.Response(raw.status, headers=raw.headers, content=stream), [], 0
-        async with contextlib.aclosing(cast(AsyncGenerator[str], response.aiter_text())) as texts:
-            async for piece in texts:
-                pieces.append(piece)
-                if (size := size + len(piece)) > limits.REPLY_BYTES:
-                    raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
-    return Response(raw.status, response.headers, "".join(pieces).removeprefix("\ufeff"))
+async def _send(client: httpx.AsyncClient, request: httpx.Request) -> Response:
+    """A server may close an idle connection just as we use it. It has not seen the request, which is sent again."""
+    began, events = time.monotonic(), set[str]()
+
+    async def trace(event: str, details: Any) -> None:
+        events.add(event)
+
+    def was_closed_while_idle() -> bool:
+        reused = "http11.send_request_headers.started" in events and "connection.connect_tcp.started" not in events
+        return reused and time.monotonic() - began < ROUND_TRIP_SECONDS
+
+    request.extensions["trace"] = trace
+    try:
+        response = await client.send(request, stream=True)
+    except BROKEN:
+        if not was_closed_while_idle():
+            raise
+    else:
+        # Some servers say goodbye with a 408.
+        says_goodbye = response.status_code == 408 and response.headers.get("connection", "").lower() == "close"
+        if not (says_goodbye and was_closed_while_idle()):
+            return await _read(response)
+        await response.aclose()
+    return await _read(await client.send(request, stream=True))
 
 
-def _proxy_for(url: httpx.URL) -> httpcore.Proxy | None:
-    proxies = urllib.request.getproxies()
-    address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    proxy = httpx.Proxy(address if "://" in address else f"http://{address}")
-    return httpcore.Proxy(str(proxy.url), proxy.raw_auth)
+async def _read(response: httpx.Response) -> Response:
+    pieces, size = [], 0
+    async with (
+        contextlib.aclosing(response),
+        contextlib.aclosing(cast(AsyncGenerator[str], response.aiter_text())) as texts,
+    ):
+        async for piece in texts:
+            pieces.append(piece)
+            if (size := size + len(piece)) > limits.REPLY_BYTES:
+                raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
+    return Response(response.status_code, response.headers, "".join(pieces).removeprefix("\ufeff"))
+
+
+async def _refuse_unsafe_redirect(response: httpx.Response) -> None:
+    """Other statuses would drop the body, and another origin must not get our credentials."""
+    if response.has_redirect_location:
+        url, status, location = response.url, response.status_code, response.headers["location"]
+        if status not in (307, 308) or origin(url.join(location)) != origin(url):
+            message = f"HTTP {status}: redirected to {location}; use that URL (from {origin(url)}{url.path})"
+            raise EvalError(message, suspect=True)
 
 
 def _is_loopback(host: str) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pytest_agenteval.model.results import TaskResult
+from pytest_agenteval.records.results import TaskResult
 
 BINS = 16
 MOST_POINTS = 12

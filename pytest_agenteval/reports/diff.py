@@ -4,7 +4,7 @@ import difflib
 import re
 from typing import Any
 
-from pytest_agenteval.model.trial import Trial
+from pytest_agenteval.records.trial import Trial
 
 # Diffing is quadratic.
 MOST_CHARACTERS = 4000

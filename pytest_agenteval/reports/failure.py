@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pytest_agenteval.model.output import Message
-from pytest_agenteval.model.trial import Trial
+from pytest_agenteval.records.output import Message
+from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports import diff
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.reports.wording import STOPPED, grade_status, grader_name

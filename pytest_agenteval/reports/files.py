@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from pytest_agenteval.model.results import RunResult
+from pytest_agenteval.records.notes import Note, StorageWarning
+from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.reports.jsonreport import report_json, summary_json
 from pytest_agenteval.reports.markdown import markdown
 from pytest_agenteval.support.files import relative, write_atomically
@@ -25,7 +26,7 @@ def render(kind: str, run: RunResult, peers: Sequence[RunResult] = ()) -> Iterab
     return report_json(run) if kind == "json" else markdown(run, peers)
 
 
-def write_reports(run: RunResult, peers: Sequence[RunResult], formats: Collection[str], folder: Path) -> list[str]:
+def write_reports(run: RunResult, peers: Sequence[RunResult], formats: Collection[str], folder: Path) -> list[Note]:
     """Returns notes on what was written. One file that cannot be written does not cost the others."""
     stem = f"{slug(run.header.suite_name)}-{run.header.id[:8]}"
     files: dict[Path, Iterable[bytes]] = {folder / SUMMARY_NAME: summary_json(run)}
@@ -40,5 +41,5 @@ def write_reports(run: RunResult, peers: Sequence[RunResult], formats: Collectio
             write_atomically(path, chunks)
             written.append(name)
         except OSError as error:
-            notes.append(f"warning: could not write {name}: {error.strerror}")
-    return [*notes, f"wrote {', '.join(written)}"] if written else notes
+            notes.append(StorageWarning.note(f"could not write {name}: {error.strerror}"))
+    return [*notes, Note(f"wrote {', '.join(written)}")] if written else notes

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_agenteval.model.results import RunResult
+from pytest_agenteval.records.notes import Note, StorageWarning
+from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.reports import wording
 from pytest_agenteval.reports.markdown import GITHUB_LIMIT, markdown
 from pytest_agenteval.reports.safe import printable
@@ -15,7 +16,7 @@ from pytest_agenteval.support.text import clip
 MOST_ANNOTATIONS = 50
 
 
-def append_step_summary(run: RunResult, peers: Sequence[RunResult], runs_left: int) -> list[str]:
+def append_step_summary(run: RunResult, peers: Sequence[RunResult], runs_left: int) -> list[Note]:
     """Returns any warning. GitHub drops a summary that is over its limit, so the runs share the room that is left."""
     try:
         if path := os.environ.get("GITHUB_STEP_SUMMARY"):
@@ -24,7 +25,7 @@ def append_step_summary(run: RunResult, peers: Sequence[RunResult], runs_left: i
                 room = (GITHUB_LIMIT - file.tell()) // runs_left
                 file.writelines(markdown(run, peers if run is peers[-1] else (), room))
     except OSError as error:
-        return [f"warning: could not write to GITHUB_STEP_SUMMARY: {error.strerror}"]
+        return [StorageWarning.note(f"could not write to GITHUB_STEP_SUMMARY: {error.strerror}")]
     return []
 
 

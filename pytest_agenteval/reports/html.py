@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 
 from pytest_agenteval.analysis.summary import agent_usage, latencies
-from pytest_agenteval.model.results import RunResult, TaskResult
-from pytest_agenteval.model.trial import Trial
+from pytest_agenteval.records.results import RunResult, TaskResult
+from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports import charts, diff, wording
 from pytest_agenteval.reports.safe import visible
 from pytest_agenteval.support import jsondata

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_agenteval.analysis.summary import agent_usage, latencies
-from pytest_agenteval.model.results import FORMAT_VERSION, RunResult, TaskResult
+from pytest_agenteval.records.results import FORMAT_VERSION, RunResult, TaskResult
 from pytest_agenteval.support import jsondata
 
 

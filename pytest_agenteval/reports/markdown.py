@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from pytest_agenteval.model.results import RunResult, TaskResult
+from pytest_agenteval.records.results import RunResult, TaskResult
 from pytest_agenteval.reports import wording
 from pytest_agenteval.reports.failure import failure_text
 from pytest_agenteval.reports.safe import one_line

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from pytest_agenteval.analysis.summary import latencies
-from pytest_agenteval.model.results import Check, RunResult
+from pytest_agenteval.records.notes import Note
+from pytest_agenteval.records.results import Check, RunResult
 from pytest_agenteval.reports import wording
 from pytest_agenteval.reports.safe import printable, table
 from pytest_agenteval.support.text import clip, duration, some
@@ -25,7 +26,7 @@ class Page:
     def __init__(self, width: int, *, verbose: bool) -> None:
         self.width, self.verbose = max(width - 1, 40), verbose
 
-    def run(self, run: RunResult, notes: Mapping[str, int] | None = None) -> Iterator[Line]:
+    def run(self, run: RunResult, notes: Mapping[Note, int] | None = None) -> Iterator[Line]:
         summary = run.summary
         if summary.status == "skipped":
             yield from self.paragraph(f"skipped: {summary.reason}", "yellow")
@@ -51,15 +52,15 @@ class Page:
             mark = {True: "ok", False: "FAIL", None: "--"}[check.passed]
             yield from self.paragraph(f"{mark:<5}{clip(check.message, 2000)}", TONES[check.passed], indent=5)
 
-    def notes(self, notes: Mapping[str, int]) -> Iterator[Line]:
+    def notes(self, notes: Mapping[Note, int]) -> Iterator[Line]:
         yield from [Line()] if notes else []
         left_out = 0
-        for position, (text, times) in enumerate(notes.items()):
-            if position >= MOST_ROWS * (1 + text.startswith("warning")) and not self.verbose:
+        for position, (note, times) in enumerate(notes.items()):
+            if position >= MOST_ROWS * (2 if note.warning else 1) and not self.verbose:
                 left_out += 1
                 continue
             repeated = f" ({times:,} times)" if times > 1 else ""
-            yield from self.paragraph(text + repeated, "yellow" if text.startswith("warning") else "")
+            yield from self.paragraph(f"{note}{repeated}", "yellow" if note.warning else "")
         if left_out:
             yield Line(f"... and {left_out:,} more; use -v to see all")
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from pytest_agenteval.analysis.comparison import compare, explain, tallies
-from pytest_agenteval.model.results import Comparison, RunHeader, RunResult, Summary, TaskResult
-from pytest_agenteval.model.trial import GradeRecord, Trial
-from pytest_agenteval.model.usage import Usage
+from pytest_agenteval.records.results import Comparison, RunHeader, RunResult, Summary, TaskResult
+from pytest_agenteval.records.trial import GradeRecord, Trial
+from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.support.text import dollars, duration, percent, plural
 
 Rows = list[list[str]]

@@ -5,8 +5,8 @@ from typing import Any
 
 from pytest_agenteval.analysis.comparison import Tally, tallies
 from pytest_agenteval.analysis.gate import Baseline
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.results import FORMAT_VERSION, RunResult
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import FORMAT_VERSION, RunResult
 from pytest_agenteval.storage.reportfile import MALFORMED, read_json, read_report
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.model.usage import Usage
+from pytest_agenteval.records.notes import Note, StorageWarning
+from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative, write_atomically
 
@@ -27,8 +28,8 @@ class Reply:
 class ReplyCache:
     """Files are written atomically and never changed in place, so any number of sessions may share a folder."""
 
-    def __init__(self, folder: Path, suite: str, ttl: float, warn: Callable[[str], None]) -> None:
-        self._folder, self._suite, self._ttl, self._warn = folder, suite, ttl, warn
+    def __init__(self, folder: Path, suite: str, ttl: float, note: Callable[[Note], None]) -> None:
+        self._folder, self._suite, self._ttl, self._note = folder, suite, ttl, note
 
     def get(self, key: str) -> dict[str, Any] | None:
         try:
@@ -56,6 +57,9 @@ class ReplyCache:
             write_atomically(self._folder / f"{key}.json", [jsondata.encode(entry), b"\n"])
         except OSError as error:
             self._warn(f"replies could not be cached in {relative(self._folder)}: {error.strerror}")
+
+    def _warn(self, text: str) -> None:
+        self._note(StorageWarning.note(text))
 
 
 def expired_entries(folder: Path, ttls: dict[str, float]) -> Iterator[Path]:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pytest_agenteval.analysis.gate import soundness
 from pytest_agenteval.analysis.summary import summarize
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.results import Gate, RunResult, TaskResult
-from pytest_agenteval.model.trial import Trial, TrialFigures
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import Gate, RunResult, TaskResult
+from pytest_agenteval.records.trial import Trial, TrialFigures
 from pytest_agenteval.storage.reportfile import from_report
 from pytest_agenteval.storage.store import Store, StoredRun, unusable
 from pytest_agenteval.support import jsondata
@@ -37,6 +37,22 @@ def find(runs: Sequence[StoredRun], reference: str, suite: str | None) -> Stored
         for run in (matches or runs)[:20]
     ]
     raise EvalError(f"{problem}. Choose from:{''.join(lines)}" if lines else f"{problem}: no run has been stored yet")
+
+
+def take_over(store: Store, reference: str, suite: str) -> list[StoredRun]:
+    """The run to resume, and those of the other agents that ran beside it. No other process can then resume them."""
+    runs = store.runs()
+    wanted = find(runs, reference, suite)
+    if wanted.header.suite_name != suite:
+        raise EvalError(f"the run {wanted.header.id[:8]} is of the suite {wanted.header.suite_name!r}")
+    together = [run for run in runs if (run.batch, run.suite) == (wanted.batch, wanted.suite)]
+    try:
+        for run in together:
+            if not store.lock(run.header.id):
+                raise EvalError(f"the run {run.header.id[:8]} is still going on in another process")
+    except OSError as error:
+        raise unusable(store.path, error) from None
+    return together
 
 
 def load(store: Store, run: StoredRun) -> RunResult:

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.analysis.summary import summarize
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.results import FORMAT_VERSION, RunHeader, RunResult, Summary, TaskResult
-from pytest_agenteval.model.trial import Trial
-from pytest_agenteval.model.usage import Usage
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import FORMAT_VERSION, RunHeader, RunResult, Summary, TaskResult
+from pytest_agenteval.records.trial import Trial
+from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor, public, secrets_in
@@ -74,7 +74,7 @@ def _from_agenteval(data: dict[str, Any]) -> dict[str, Any]:
             trial.setdefault("agent_duration_ms", trial.get("duration_ms", 0))
             trial.setdefault("id", "")
             trial.setdefault("task_id", result["task"]["id"])
-    masked: dict[str, Any] = redactor.data(data)
+    masked: dict[str, Any] = redactor.record(data)
     return masked
 
 

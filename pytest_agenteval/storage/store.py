@@ -3,14 +3,15 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.results import RunHeader, Summary
-from pytest_agenteval.storage.lock import RunLock
+import filelock
+
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import RunHeader, Summary
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 
@@ -25,7 +26,7 @@ MIGRATIONS = (
         """CREATE TABLE trials (
             run_id TEXT, task_id TEXT, trial_index INTEGER, fingerprint TEXT NOT NULL,
             record BLOB NOT NULL, PRIMARY KEY (run_id, task_id, trial_index))""",
-        # The finished calls of trials that have no verdict yet, so that resuming does not pay for them again.
+        # The calls that a run has paid for, so that a trial which resuming runs again does not repeat them.
         """CREATE TABLE calls (
             run_id TEXT, task_id TEXT, trial_index INTEGER, key TEXT, reply BLOB NOT NULL,
             PRIMARY KEY (run_id, task_id, trial_index, key))""",
@@ -47,6 +48,10 @@ class Selection:
     suite_tasks: int = 0
     trials: int | None = None
     shard: dict[str, Any] | None = None
+    # What the command line set in place of the suite's own settings.
+    fail_under: float | None = None
+    baseline: str = ""  # from pytest's rootdir
+    no_cache: bool = False
 
 
 @dataclass(kw_only=True)
@@ -62,6 +67,7 @@ class StoredRun:
 class Store:
     def __init__(self, connection: sqlite3.Connection, path: Path | None) -> None:
         self._db, self.path = connection, path
+        self._locks: dict[str, filelock.BaseFileLock] = {}
 
     @classmethod
     def open(cls, path: Path | None) -> Self:
@@ -82,11 +88,26 @@ class Store:
             raise unusable(path, error) from None
 
     def close(self) -> None:
+        for run_id in list(self._locks):
+            self.unlock(run_id)
         self._db.close()
 
-    def lock(self, run_id: str) -> RunLock:
-        assert self.path is not None
-        return RunLock(self.path.with_name(f"{self.path.name}-{run_id[:8]}.lock"))
+    def lock(self, run_id: str) -> bool:
+        """Mark a run as this process's until it is unlocked or the process dies. False if another has it."""
+        if self.path and run_id not in self._locks:
+            lock = self._lock_of(run_id)
+            try:
+                lock.acquire(timeout=1)  # `agent-eval list` may be holding it for a moment
+            except filelock.Timeout:
+                return False
+            self._locks[run_id] = lock
+        return True
+
+    def unlock(self, run_id: str) -> None:
+        if lock := self._locks.pop(run_id, None):
+            lock.release()
+            with contextlib.suppress(OSError):
+                Path(lock.lock_file).unlink()
 
     def begin(self, run: StoredRun, tasks: list[dict[str, Any]]) -> None:
         blobs = [jsondata.encode(each) for each in (jsondata.dump(run.header), jsondata.dump(run.selection), tasks)]
@@ -97,9 +118,11 @@ class Store:
         blobs = [jsondata.encode(jsondata.dump(each)) for each in (header, summary)]
         self._db.execute("UPDATE runs SET state = ?, header = ?, summary = ? WHERE id = ?", (status, *blobs, header.id))
 
-    def save_trial(self, key: TrialKey, fingerprint: str, record: dict[str, Any]) -> None:
-        row = (*key, fingerprint, jsondata.encode(record))
-        self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", row)
+    def save_trial(self, key: TrialKey, fingerprint: str, record: dict[str, Any], calls: Mapping[str, Any]) -> None:
+        with self._transaction():
+            self.save_calls(key, calls)
+            row = (*key, fingerprint, jsondata.encode(record))
+            self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", row)
 
     def trial(self, key: TrialKey) -> tuple[str, dict[str, Any]] | None:
         """A trial's fingerprint and record."""
@@ -114,11 +137,10 @@ class Store:
     def forget_trial(self, key: TrialKey) -> None:
         self._db.execute(f"DELETE FROM trials WHERE {OF_TRIAL}", key)
 
-    def save_call(self, trial: TrialKey, key: str, reply: dict[str, Any]) -> None:
-        self._db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", (*trial, key, jsondata.encode(reply)))
-
-    def forget_calls(self, trial: TrialKey) -> None:
-        self._db.execute(f"DELETE FROM calls WHERE {OF_TRIAL}", trial)
+    def save_calls(self, trial: TrialKey, calls: Mapping[str, Any]) -> None:
+        for key, reply in calls.items():
+            row = (*trial, key, jsondata.encode(reply))
+            self._db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", row)
 
     def call(self, trial: TrialKey, key: str) -> dict[str, Any] | None:
         row = self._db.execute(f"SELECT reply FROM calls WHERE {OF_TRIAL} AND key = ?", (*trial, key)).fetchone()
@@ -135,7 +157,7 @@ class Store:
             return [
                 StoredRun(
                     header=jsondata.load(RunHeader, jsondata.parse(header)),
-                    status="interrupted" if state == "running" and not self.lock(run_id).is_held() else state,
+                    status="interrupted" if state == "running" and not self._is_locked(run_id) else state,
                     summary=summary and jsondata.load(Summary, jsondata.parse(summary)),
                     batch=batch,
                     suite=suite,
@@ -148,13 +170,26 @@ class Store:
 
     def delete(self, run_ids: list[str]) -> None:
         for run_id in run_ids:
-            if (lock := self.lock(run_id)).acquire():
+            if self.lock(run_id):
                 with self._transaction():
                     for table, column in (("calls", "run_id"), ("trials", "run_id"), ("runs", "id")):
                         self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", (run_id,))
-                lock.release()
+                self.unlock(run_id)
         if run_ids:
             self._db.execute("VACUUM")
+
+    def _lock_of(self, run_id: str) -> filelock.BaseFileLock:
+        return filelock.FileLock(f"{self.path}-{run_id[:8]}.lock", thread_local=False)
+
+    def _is_locked(self, run_id: str) -> bool:
+        lock = self._lock_of(run_id)
+        try:
+            if Path(lock.lock_file).exists():
+                lock.acquire(timeout=0)
+                lock.release()
+        except OSError as error:  # on a read-only disk, no run is going on
+            return isinstance(error, filelock.Timeout)
+        return False
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.source import Bare, LinedDict, LinedList, Place, typed
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.source import Bare, LinedDict, LinedList, Place, typed
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import TaskSource
 from pytest_agenteval.suite.textfile import read_text

@@ -10,10 +10,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.fields import keys_of
-from pytest_agenteval.model.source import LinedDict, LinedList, Place
-from pytest_agenteval.model.task import Defaults, GraderSpec, Task
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.fields import keys_of
+from pytest_agenteval.records.source import LinedDict, LinedList, Place
+from pytest_agenteval.records.task import Defaults, GraderSpec, Task
 from pytest_agenteval.suite import datasets, variables
 from pytest_agenteval.suite.problems import Problems, SuiteError, locate, where
 from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
@@ -88,6 +88,12 @@ def matching_files(folder: Path, pattern: str) -> list[Path]:
         return [literal]
     paths = (absolute(folder, found) for found in glob.glob(pattern, root_dir=folder, recursive=True))
     return sorted(path for path in paths if path.is_file())
+
+
+def watched_files(patterns: list[str], base_dir: Path) -> list[Path]:
+    """The files of `cache.watch`. A folder stands for all that is in it."""
+    globs = (f"{each}/**" if os.path.isdir(absolute(base_dir, each)) else each for each in patterns)
+    return [file for each in globs for file in matching_files(base_dir, each) if "__pycache__" not in file.parts]
 
 
 def read_tasks(suite: Suite, problems: Problems, trials: int | None = None) -> None:

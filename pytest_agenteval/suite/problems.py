@@ -6,9 +6,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from pytest_agenteval.model.errors import EvalError
-from pytest_agenteval.model.fields import UnknownKey
-from pytest_agenteval.model.source import Expanded, LinedDict, LinedList, Place
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import UnknownKey
+from pytest_agenteval.records.source import Expanded, LinedDict, LinedList, Place
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.text import suggest
 
@@ -52,6 +52,12 @@ class Problems:
     def __bool__(self) -> bool:
         return bool(self._lines)
 
+    def __str__(self) -> str:
+        lines = list(self._lines.values())
+        if len(lines) > MOST_SHOWN:
+            lines[MOST_SHOWN:] = [f"... and {len(lines) - MOST_SHOWN:,} more problems"]
+        return "\n".join(lines)
+
     def add(self, place: Place, message: str, subject: str = "") -> None:
         # A mistake in something that many tasks share is told once.
         self._lines.setdefault((place, message), ": ".join(filter(None, (where(place), subject, message))))
@@ -67,11 +73,8 @@ class Problems:
             self.add(locate(data, error["loc"], place), _explain(error, top), subject)
 
     def raise_any(self) -> None:
-        lines = list(self._lines.values())
-        if len(lines) > MOST_SHOWN:
-            lines[MOST_SHOWN:] = [f"... and {len(lines) - MOST_SHOWN:,} more problems"]
-        if lines:
-            raise SuiteError("\n".join(lines))
+        if self._lines:
+            raise SuiteError(str(self))
 
 
 def locate(data: Any, path: tuple[Any, ...], place: Place) -> Place:

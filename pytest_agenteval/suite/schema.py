@@ -1,13 +1,14 @@
 """JSON Schemas for suite and task files, made from the same classes that validate them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from pytest_agenteval.model.task import Task
-from pytest_agenteval.suite.catalog import Catalog, Factory, signature_of
+from pytest_agenteval.records.task import Task
+from pytest_agenteval.suite.catalog import Factory, signature_of
 from pytest_agenteval.suite.settings import Settings
 
 DIALECT = "http://json-schema.org/draft-07/schema#"  # the newest that every YAML editor knows
@@ -38,12 +39,10 @@ class _AsTyped(GenerateJsonSchema):
         return False
 
 
-def schemas(catalog: Catalog) -> dict[str, dict[str, Any]]:
+def schemas(agents: Mapping[str, Factory], graders: Mapping[str, Factory]) -> dict[str, dict[str, Any]]:
     """The schema for suite files and the one for task files, by file name."""
     adapters: dict[Any, TypeAdapter[Any]] = {"suite": TypeAdapter(Settings), "task": TypeAdapter(Task)}
-    adapters |= {
-        factory: signature_of(factory).adapter for factory in (*catalog.agents.values(), *catalog.graders.values())
-    }
+    adapters |= {factory: signature_of(factory).adapter for factory in (*agents.values(), *graders.values())}
     found, shared = TypeAdapter.json_schemas(
         [(key, "validation", adapter) for key, adapter in adapters.items()],
         ref_template="#/definitions/{model}",
@@ -57,7 +56,7 @@ def schemas(catalog: Catalog) -> dict[str, dict[str, Any]]:
             config["required"].remove("model")
         return config
 
-    for name, types in (("AgentSpec", catalog.agents), ("GraderSpec", catalog.graders)):
+    for name, types in (("AgentSpec", agents), ("GraderSpec", graders)):
         # Any other name may be a plugin's.
         definitions[name]["properties"]["type"] = {"anyOf": [{"enum": sorted(types)}, {"type": "string"}]}
         definitions[name]["allOf"] = [

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.fields import Amount, Count, Duration, Name, Rate, Section, Timeout, Words, listed
-from pytest_agenteval.model.task import Config, Defaults
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.fields import Amount, Count, Duration, Name, Rate, Section, Timeout, Words, listed
+from pytest_agenteval.records.task import Config, Defaults
 from pytest_agenteval.suite.yamlfile import as_typed
 
 Format = Literal["table", "json", "html", "markdown", "all"]

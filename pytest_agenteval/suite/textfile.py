@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.source import Place
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.source import Place
 from pytest_agenteval.suite.problems import SuiteError
 
 

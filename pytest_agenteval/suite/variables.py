@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_agenteval.model.source import Expanded, LinedDict, LinedList, Place
+from pytest_agenteval.records.source import Expanded, LinedDict, LinedList, Place
 from pytest_agenteval.support.redact import is_secret
 
 VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")

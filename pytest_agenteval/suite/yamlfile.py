@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.source import TYPED, Bare, Expanded, LinedDict, LinedList, Place
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.source import TYPED, Bare, Expanded, LinedDict, LinedList, Place
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.textfile import read_text
 from pytest_agenteval.suite.variables import expand

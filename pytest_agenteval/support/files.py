@@ -29,7 +29,7 @@ def relative(path: Path, start: Path | None = None) -> str:
     """The path from `start`, by default the current folder, with forward slashes."""
     try:
         return Path(os.path.relpath(path, start)).as_posix()
-    except ValueError:  # on another Windows drive
+    except (ValueError, FileNotFoundError):  # it is on another Windows drive, or the current folder has been deleted
         return path.as_posix()
 
 

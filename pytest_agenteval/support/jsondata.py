@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.errors import EvalError
 
 T = TypeVar("T")
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import re2
 
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
 
 Syntax = Literal["re2", "python"]
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from pytest_agenteval.model.source import texts
+from pytest_agenteval.records.source import texts
 from pytest_agenteval.support.jsondata import as_text
 
 PLACEHOLDER = re.compile(r"\{\{\s*\.([A-Za-z][\w.-]*)\s*\}\}")

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-from pytest_agenteval.model import limits
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.errors import EvalError
 
 # How long output may keep coming after the program has exited, from children that share its pipes.
 LINGER_SECONDS = 0.5

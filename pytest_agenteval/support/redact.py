@@ -4,18 +4,26 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote, unquote_to_bytes
 
-from pytest_agenteval.model.source import Expanded, texts, typed
+from pytest_agenteval.records.source import Expanded, texts, typed
 
+T = TypeVar("T")
 MASK = "***"
 SHORTEST_HUNTED = 8
 SECRET_WORDS = {"key", "apikey", "token", "secret", "password", "authorization", "cookie"}
 LAST_WORD = re.compile(r"([A-Z]?[a-z]+|[A-Z]+)$")
 URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=([^&#\s\"']+)")
 URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/@\s]+)(?=@)")
+# The fields of our records that hold users' data of any shape, in which even a key may be a secret.
+FREE_FORM = ("arguments", "body", "env", "fields", "files", "headers", "json", "metadata", "params", "result", "when")
+# The fields whose values we go by. A password such as `postgres` may well be a gated tag, and pytest shows ids anyway.
+LABELS = (
+    *("id", "task_id", "tags", "file", "status", "type", "grader_type", "role"),
+    *("timestamp", "started_at", "finished_at"),
+)
 
 
 def is_secret(name: str) -> bool:
@@ -98,18 +106,32 @@ class Redactor:
             text = text.replace(spelling, MASK)
         return self._abridged.sub(MASK, text) if self.secrets and "..." in text else text
 
-    def finds(self, data: Any) -> bool:
+    def record(self, record: T) -> T:
+        """One of our records, with the users' texts masked. Its keys and labels stay, whatever a secret spells."""
+        masked: T = self._masked(record, LABELS) if self._may_hold_one(record) else record
+        return masked
+
+    def finds(self, reply: Any) -> bool:
+        """Whether an API's or an agent's reply holds a secret, other than in the names of its fields."""
+        return self._may_hold_one(reply) and self._masked(reply, ("role",)) != reply
+
+    def _may_hold_one(self, data: Any) -> bool:
+        """A quick look, which spares most data a walk through every value."""
         if not self._in_json:
             return False
         text = json.dumps(data)
         return any(each in text for each in self._in_json) or bool("..." in text and self._abridged.search(text))
 
-    def data(self, data: Any) -> Any:
-        return self._mask(data) if self.finds(data) else data
-
-    def _mask(self, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {self.text(key): self._mask(value) for key, value in data.items()}
+    def _masked(self, data: Any, labels: Collection[str], *, free_form: bool = False) -> Any:
         if isinstance(data, list | tuple):
-            return [self._mask(value) for value in data]
-        return self.text(data) if isinstance(data, str) else data
+            return [self._masked(value, labels, free_form=free_form) for value in data]
+        if not isinstance(data, dict):
+            return self.text(data) if isinstance(data, str) else data
+        if free_form:
+            # Token counts are ours to read, though they are reported among the user's data.
+            return {self.text(k): self._masked(v, (), free_form=k != "usage") for k, v in data.items()}
+        return {
+            # The ids in chat messages are a server's, and no labels of ours.
+            k: v if k in labels else self._masked(v, ("role",) if k == "messages" else labels, free_form=k in FREE_FORM)
+            for k, v in data.items()
+        }

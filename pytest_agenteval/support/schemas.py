@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
 
 
 class Schema:

@@ -1,25 +1,18 @@
 """Loads `module:function` targets, and fills their parameters by name."""
 
-import contextlib
 import functools
 import importlib
 import inspect
-import sys
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
-from importlib.machinery import PathFinder
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pytest_agenteval.model.errors import EvalError
+from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.support.files import file_digest, relative
+from pytest_agenteval.support.imports import PACKAGE, importing_from, is_library
 from pytest_agenteval.support.text import suggest
-
-PACKAGE = Path(__file__).parent.parent
-
-# For each suite folder, its modules whose names another folder had taken first.
-_shadowed: dict[Path, dict[str, ModuleType]] = {}
 
 
 class Function:
@@ -86,10 +79,9 @@ def describe(error: BaseException) -> str:
     if isinstance(error, EvalError):
         return str(error)
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
-    libraries = (PACKAGE, Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib"))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
-        if path.is_absolute() and not any(path.is_relative_to(library) for library in libraries):
+        if path.is_absolute() and not is_library(path):
             return f"{text}\nat {relative(path)}:{frame.lineno}: {frame.line}"
     return text
 
@@ -97,7 +89,7 @@ def describe(error: BaseException) -> str:
 def _load(target: str, folder: Path) -> tuple[ModuleType, Callable[..., Any]]:
     module_name, _, attributes = target.partition(":")
     try:
-        with _importing_from(folder, module_name.partition(".")[0]):
+        with importing_from(folder, module_name.partition(".")[0]):
             module = importlib.import_module(module_name)
     except KeyboardInterrupt:
         raise
@@ -114,36 +106,3 @@ def _load(target: str, folder: Path) -> tuple[ModuleType, Callable[..., Any]]:
     if not callable(found):
         raise EvalError(f"{target} is not a function")
     return module, found
-
-
-@contextlib.contextmanager
-def _importing_from(folder: Path, wanted: str) -> Iterator[None]:
-    """Let two suites each have an `agent.py`: modules of the same name from elsewhere step aside meanwhile."""
-    own = _shadowed.setdefault(folder, {})
-    # The folder stays on the path, as a test's does, for imports made while a trial runs.
-    if sys.path[:1] != [str(folder)]:
-        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    importlib.invalidate_caches()
-    clashes = {name for name, module in list(sys.modules.items()) if _clashes(name, module, folder, wanted)}
-
-    def take_out() -> dict[str, ModuleType]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in clashes}
-
-    hidden = take_out()
-    sys.modules.update({name: module for name, module in own.items() if name.partition(".")[0] in clashes})
-    try:
-        yield
-    finally:
-        own.update(take_out())
-        sys.modules.update(hidden)
-
-
-def _clashes(name: str, module: ModuleType, folder: Path, wanted: str) -> bool:
-    file = None if "." in name else inspect.getattr_static(module, "__file__", None)
-    if not isinstance(file, str):
-        return False
-    home = Path(file).parent.parent if file.endswith("__init__.py") else Path(file).parent
-    if home == folder or not (name == wanted or home in _shadowed):
-        return False
-    here = PathFinder.find_spec(name, [str(folder)])
-    return here is not None and here.origin not in (None, file)

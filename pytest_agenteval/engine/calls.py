@@ -1,0 +1,162 @@
+"""Every paid call goes through here: look it up, wait for its turn, send it, record it.
+
+Caching and retries apply to each call and not to the trial: retrying a whole tool loop would pay again, and repeat
+its side effects.
+"""
+
+import asyncio
+import math
+import random
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from pytest_agenteval.engine.clock import Clock, TimedOut, seconds
+from pytest_agenteval.engine.keys import may_be_stale
+from pytest_agenteval.engine.link import RunLink
+from pytest_agenteval.engine.runtime import Runtime
+from pytest_agenteval.records.context import Request
+from pytest_agenteval.records.errors import EvalError, FatalError, TransientError
+from pytest_agenteval.records.notes import StorageWarning
+from pytest_agenteval.records.usage import NO_USAGE, Usage
+from pytest_agenteval.storage.cache import Reply
+from pytest_agenteval.suite.component import Component
+from pytest_agenteval.suite.job import Job
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.targets import describe
+
+T = TypeVar("T")
+LONGEST_WAIT_SECONDS = 120
+# Its own generator, since a test may seed the global one.
+_jitter = random.Random()
+
+
+class BrokenConversation(Exception):
+    """Early turns were recalled and a later one was not. An agent that keeps its own history has missed them."""
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class Calls:
+    """One trial's calls, and what they add up to."""
+
+    job: Job
+    index: int
+    claim: str
+    run: RunLink
+    runtime: Runtime
+    has_side_effects: bool  # if so, no stored reply can stand in for a call
+    is_rerun: bool
+    ask_agent_afresh: bool = False
+    clock: Clock = field(default_factory=Clock)
+    agent_usage: Usage = field(default=NO_USAGE, init=False)
+    judge_usage: Usage = field(default=NO_USAGE, init=False)
+    spent: Usage = field(default=NO_USAGE, init=False)
+    agent_calls_cached: int = field(default=0, init=False)
+    # To add to the time that has passed, for the agent's latency: less waiting, plus what recalled calls once took.
+    latency_offset: float = field(default=0.0, init=False)
+    _agent_was_recalled: bool = field(default=False, init=False)
+
+    async def make(self, request: Request[T], caller: Component) -> T:
+        settings, by_agent, began = self.runtime.suite.settings, caller is self.job.agent, seconds()
+        key = self.runtime.keys.of_call(self.job, self.index, caller, request.key)
+        reusable = not (self.has_side_effects or self.is_rerun)
+        # A stale reply would make a regression look like its baseline.
+        distrusted = by_agent and settings.gate.baseline and may_be_stale(self.job, settings)
+        cacheable = reusable and settings.cache.enabled and not distrusted
+
+        if (cacheable or (reusable and self.runtime.resuming)) and not (by_agent and self.ask_agent_afresh):
+            with self.clock.paused():
+                known = await self.run.recall(self.claim, key, cacheable)
+            if known:
+                reply = jsondata.load(Reply, known[0])
+                self._count(reply, by_agent, began, cached=known[1])
+                self._agent_was_recalled |= by_agent
+                return request.read(reply.value)
+        if self.runtime.replay:
+            reason = "is not in the cache" if cacheable else "cannot come from the cache"
+            raise EvalError(f"the {'agent' if by_agent else 'judge'}'s reply {reason}, and a replay makes no calls")
+        if by_agent and self._agent_was_recalled and not caller.own_requests:
+            raise BrokenConversation
+
+        endpoint = request.endpoint or f"@{self.job.agent_spec.name}"
+        reply = await self._send(request, endpoint, by_agent)
+        usage = self._count(reply, by_agent, began, cached=False)
+        storable = None
+        try:
+            result = request.read(reply.value)
+            storable = self._storable(reply, cacheable) if reusable else None
+        finally:
+            self.run.answered(self.claim, endpoint, usage.estimated_cost_usd, key, storable, cacheable)
+        return result
+
+    async def _send(self, request: Request[Any], endpoint: str, by_agent: bool) -> Reply:
+        execution = self.runtime.suite.settings.execution
+        # A long conversation stops at the cap. A finished one is still judged, or it would have been paid for in vain.
+        within_budget = by_agent and bool(self.agent_usage.calls)
+        failures = refusals = 0
+        successes_seen = math.inf
+        while True:
+            with self.clock.paused():
+                slowdowns = await self.run.pace(endpoint, by_agent, within_budget)
+            began = seconds()
+            try:
+                value = await self.clock.with_own_timeout(request.send(), request.timeout)
+                return Reply(value=value, latency=seconds() - began, usage=self._usage(request, value, by_agent))
+            except (EvalError, ConnectionError, TimeoutError) as raised:
+                error = self._classify(raised)
+            if not isinstance(error, TransientError) or not execution.retries:
+                raise await self._final(error, endpoint)
+            delay = error.retry_after
+            if delay is None:
+                delay = execution.delay(failures + refusals + 1) * _jitter.uniform(1.0, 1.2)
+            elif delay > LONGEST_WAIT_SECONDS:
+                raise EvalError(f"{error} (not retried: the server asks for a wait of {delay:.0f}s)")
+            with self.clock.paused():
+                if error.throttled:
+                    # While other requests get through, a refusal is only our turn to wait.
+                    successes = await self.run.refused(endpoint, slowdowns, delay)
+                    refusals = 0 if successes > successes_seen else refusals + 1
+                    successes_seen = successes
+                else:
+                    failures += 1
+                if failures + refusals > execution.retries:
+                    error = EvalError(f"{error} (after {execution.retries + 1} attempts)", suspect=error.suspect)
+                    raise await self._final(error, endpoint)
+                await asyncio.sleep(delay)
+
+    def _classify(self, error: Exception) -> EvalError:
+        if isinstance(error, EvalError) and not isinstance(error, TimedOut):
+            return error
+        # An agent that was cut off halfway may have changed what is to be graded.
+        return (EvalError if self.has_side_effects else TransientError)(describe(error))
+
+    async def _final(self, error: EvalError, endpoint: str) -> EvalError:
+        if error.suspect and await self.run.is_hopeless(endpoint):
+            return FatalError(f"every request has failed, the last with: {error}")
+        return error
+
+    def _usage(self, request: Request[Any], value: Any, by_agent: bool) -> Usage:
+        usage = request.usage(value)
+        if usage.estimated_cost_usd is None and not (by_agent and self.job.agent_spec.has_prices):
+            return replace(usage, estimated_cost_usd=request.price(value))
+        return usage
+
+    def _count(self, reply: Reply, by_agent: bool, began: float, *, cached: bool) -> Usage:
+        usage, spec = reply.usage, self.job.agent_spec
+        if by_agent:
+            usage = usage.priced(spec.cost_per_input_token, spec.cost_per_output_token)
+            self.agent_usage += usage
+            self.agent_calls_cached += cached
+            self.latency_offset += reply.latency - (seconds() - began)
+        else:
+            self.judge_usage += usage
+        if not cached:
+            self.spent += usage
+        return usage
+
+    def _storable(self, reply: Reply, cacheable: bool) -> dict[str, Any] | None:
+        if not self.runtime.redactor.finds(reply.value):
+            return {"value": reply.value, "usage": jsondata.dump(reply.usage), "latency": reply.latency}
+        # Stored with the secret masked, it could later pass a grader that looks for leaks.
+        if cacheable:
+            self.run.note(StorageWarning.note("a reply that holds a secret was not cached"))
+        return None

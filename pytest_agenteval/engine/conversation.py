@@ -1,0 +1,89 @@
+"""Produces a task's output by talking to its agent."""
+
+import copy
+from dataclasses import replace
+from typing import Any
+
+from pytest_agenteval.agents import reported
+from pytest_agenteval.engine.clock import seconds
+from pytest_agenteval.engine.context import Context
+from pytest_agenteval.engine.grading import grade
+from pytest_agenteval.records.context import Request
+from pytest_agenteval.records.output import AgentOutput, Message
+from pytest_agenteval.records.task import TaskInput
+from pytest_agenteval.records.usage import Usage
+from pytest_agenteval.support import jsondata
+
+
+async def converse(context: Context) -> None:
+    task, user, replies = context.task, context.job.user, len(context.task.turns) or 1
+    if task.input.system:
+        context.record("input", "system", task.input.system)
+    for message in task.input.messages if task.turns else task.input.conversation:
+        _say(context, message)
+    if not task.turns:
+        await _ask(context, task.input)
+    for number, turn in enumerate(task.turns, 1):
+        output = await _ask(context, _next_input(context, turn.prompt))
+        # At once, since a grader may look at state that the next turn changes.
+        for grader in context.job.graders_of(number, context.trial_index):
+            context.grades.append(await grade(grader, output, context))
+    if task.user and user:
+        for _ in range(replies, task.user.max_turns):
+            if (prompt := await context.invoke(user, task.user.instructions)) is None:
+                break
+            await _ask(context, _next_input(context, prompt))
+
+
+def _say(context: Context, message: dict[str, Any]) -> None:
+    context.conversation.append(message)
+    context.record("input", message["role"], Message(message).text)
+
+
+def _next_input(context: Context, prompt: str) -> TaskInput:
+    _say(context, Message(role="user", content=prompt))
+    return replace(context.task.input, prompt=prompt, messages=list(context.conversation))
+
+
+async def _ask(context: Context, input: TaskInput) -> AgentOutput:
+    """One turn's reply. The trial's output is the last reply, with the tool calls of all turns."""
+    output = reported.to_output(await _execute(context, input))
+    if not context.job.agent.own_requests:
+        context.step_count += reported.step_count(output, input)
+        for call in output.tool_calls:
+            context.record("tool_call", "assistant", str(call))
+            if call.result is not None:
+                context.record("tool_result", "tool", jsondata.as_text(call.result))
+    context.record("output", "assistant", output.text)
+    context.conversation.append(Message(role="assistant", content=output.text))
+    if earlier := context.output:
+        calls = earlier.tool_calls + output.tool_calls
+        context.output = replace(output, messages=list(context.conversation), tool_calls=calls)
+    else:
+        context.output = output
+    return output
+
+
+async def _execute(context: Context, input: TaskInput) -> dict[str, Any]:
+    agent, calls = context.job.agent, context.calls
+
+    async def execute() -> dict[str, Any]:
+        # Its own copy: an agent that appends to `messages` must not change other trials' input.
+        given = copy.deepcopy(input) if input.messages or input.params else input
+        return reported.to_json(await context.invoke(agent, given), input)
+
+    began = seconds() + calls.latency_offset
+    try:
+        if agent.own_requests:
+            return await execute()
+        key = [input.prompt, input.system, input.messages, input.params]
+        return await calls.make(
+            Request(key=key, send=execute, read=dict, usage=_usage_of, timeout=agent.timeout), agent
+        )
+    finally:
+        context.latency += seconds() + calls.latency_offset - began
+        context.step_count = context.usage.calls if agent.own_requests else context.step_count
+
+
+def _usage_of(output: dict[str, Any]) -> Usage:
+    return Usage.of_call(output["metadata"].get("usage"))

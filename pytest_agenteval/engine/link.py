@@ -1,0 +1,55 @@
+"""What a process that runs trials may ask of their run, which under xdist is in another process."""
+
+from typing import Any, Literal, NotRequired, Protocol, TypedDict
+
+from pytest_agenteval.records.notes import Note
+
+Json = dict[str, Any]
+
+
+class Ticket(TypedDict):
+    verdict: Literal["go", "saved", "run stopped", "session stopped"]
+    record: NotRequired[Json]  # of a trial that is saved
+
+
+class RunLink(Protocol):
+    """`Run` is one, and so is its stand-in on an xdist worker. All that passes is JSON data.
+
+    A `claim` names one attempt at one trial. It is unique in the session, and starts with its worker's name.
+    """
+
+    async def admit(self, claim: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
+        """Wait for a slot. `finish` must always follow. A rerun, which is not recorded, has no fingerprint."""
+
+    def finish(self, claim: str, record: Json | None) -> None:
+        """Record the trial, if it ran to its end, and free its slot."""
+
+    async def recall(self, claim: str, key: str, cacheable: bool) -> tuple[Json, bool] | None:
+        """A reply that need not be paid for, and whether it is the cache's rather than this run's own."""
+
+    async def pace(self, endpoint: str, by_agent: bool, within_budget: bool) -> int:
+        """Wait for a request's turn, or raise EvalError at the cost cap. The result is for `refused`."""
+
+    def answered(
+        self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None, cacheable: bool
+    ) -> None:
+        """Count a call that was paid for, and keep its reply if there is one to keep."""
+
+    async def refused(self, endpoint: str, slowdowns: int, delay: float) -> int:
+        """Slow down after a 429. Returns how many requests the endpoint has answered."""
+
+    async def is_hopeless(self, endpoint: str) -> bool:
+        """Count a failure that suggests a wrong URL or a stopped server."""
+
+    def task_failed(self) -> None:
+        """For `-x`. A task's report may come long after its trials, and every trial meanwhile is paid for."""
+
+    # These may be called from any thread.
+
+    def note(self, note: Note) -> None: ...
+
+    def skip(self, task_id: str) -> None:
+        """A skipped task counts for nothing, apart from what its trials cost if they had started."""
+
+    def lose(self, task_id: str, reason: str) -> None:
+        """Record as errors the trials of a task that will now never end."""

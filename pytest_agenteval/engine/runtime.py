@@ -1,0 +1,44 @@
+"""What a suite's trials share within one process."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_agenteval.engine.keys import Keys
+from pytest_agenteval.engine.loop import pass_on_cancellation
+from pytest_agenteval.engine.threads import Inbox, TrialThread
+from pytest_agenteval.records.notes import HookWarning, Note
+from pytest_agenteval.suite.load import Suite
+from pytest_agenteval.support.redact import Redactor
+from pytest_agenteval.support.targets import describe
+
+
+@dataclass(kw_only=True, repr=False)
+class Runtime:
+    suite: Suite
+    keys: Keys
+    redactor: Redactor
+    worker: str = ""
+    replay: bool = False
+    resuming: bool = False
+    keep_workspaces: bool = False
+    shared: dict[Callable[[], Any], Any] = field(default_factory=dict)  # for `context.shared`
+    idle_threads: list[Inbox] = field(default_factory=list)
+    blocked_seconds: float = 0.0  # for which users' coroutines have kept the loop to themselves
+
+    async def close(self, instances: Iterable[Any], note: Callable[[Note], None]) -> None:
+        """Call each `close` that these agents and graders, or the objects that they share, have."""
+        thread = TrialThread(self.idle_threads)
+        for each in (*instances, *self.shared.values()):
+            try:
+                if callable(close := getattr(each, "close", None)):
+                    result = close() if inspect.iscoroutinefunction(close) else await thread.call(close)
+                    if inspect.isawaitable(result):
+                        await result
+            except BaseException as error:
+                pass_on_cancellation(error)
+                note(HookWarning.note(self.redactor.text(f"closing {type(each).__name__} failed: {describe(error)}")))
+        thread.release()
+        while self.idle_threads:
+            self.idle_threads.pop().put(None)

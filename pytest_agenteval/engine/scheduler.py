@@ -1,0 +1,71 @@
+"""Which trial starts next in this process, and when."""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable
+from typing import Protocol
+
+
+class Work(Protocol):
+    """A task's trials. It decides how many there are, and may decide on more as they end."""
+
+    def next_trial(self) -> int | None:
+        """The index of a trial to start, or None if there is none for now."""
+
+    async def run_trial(self, index: int) -> None:
+        """If a stranger cancels it, it is called again, and goes on from where it was."""
+
+
+class Scheduler:
+    """Takes work in order, and keeps `slots` trials going. Its methods are called on the loop's thread.
+
+    It has no asyncio task of its own, so a user's code that cancels every task on the loop cannot stop it.
+    """
+
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._waiting: deque[Work] = deque()
+        self._running: dict[asyncio.Task[None], tuple[Work, int]] = {}
+        self._cancelled: set[Work] = set()
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._waiting)
+
+    def submit(self, works: Iterable[Work]) -> None:
+        self._waiting.extend(works)
+        self._fill()
+
+    def cancel(self, work: Work) -> None:
+        # A second cancellation would cut a teardown short.
+        if work not in self._cancelled:
+            self._cancelled.add(work)
+            for task in [task for task, (owner, _) in self._running.items() if owner is work]:
+                task.cancel()
+
+    async def idle(self) -> None:
+        """Wait until no trial is running."""
+        while self._running:
+            await asyncio.wait(self._running)
+
+    def _fill(self) -> None:
+        while self._waiting and len(self._running) < self._slots:
+            work = self._waiting[0]
+            if work in self._cancelled or (index := work.next_trial()) is None:
+                self._waiting.popleft()
+            else:
+                self._start(work, index)
+
+    def _start(self, work: Work, index: int) -> None:
+        # A task for each trial, so that a user's context variables and cancellations end with it.
+        task = asyncio.create_task(work.run_trial(index))
+        self._running[task] = work, index
+        task.add_done_callback(self._ended)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        work, index = self._running.pop(task)
+        if task.cancelled() and work not in self._cancelled:
+            self._start(work, index)
+        else:
+            self._waiting.appendleft(work)  # to be asked again, in the light of this trial
+            self._fill()

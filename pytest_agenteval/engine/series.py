@@ -1,0 +1,146 @@
+"""A job's trials in this process: each is admitted by the run, run between its hooks, and handed back."""
+
+import asyncio
+import functools
+import itertools
+import queue
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_agenteval.engine.calls import BrokenConversation, Calls
+from pytest_agenteval.engine.context import Context
+from pytest_agenteval.engine.conversation import converse
+from pytest_agenteval.engine.hooks import run_hook
+from pytest_agenteval.engine.link import RunLink
+from pytest_agenteval.engine.loop import pass_on_cancellation
+from pytest_agenteval.engine.runtime import Runtime
+from pytest_agenteval.engine.threads import Inbox, TrialThread
+from pytest_agenteval.engine.trial import Producer, run_trial
+from pytest_agenteval.records.notes import Note
+from pytest_agenteval.records.trial import Trial
+from pytest_agenteval.suite.job import Job
+from pytest_agenteval.support import jsondata
+
+_claim_numbers = itertools.count()
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Series:
+    """The scheduler's `Work`. Whoever waits for it serves `inbox`, which ends once every trial has."""
+
+    job: Job
+    run: RunLink
+    runtime: Runtime
+    on_done: Callable[["Series", list[Trial]], None]  # called on the loop's thread
+    produce: Producer = converse
+    fixtures: Mapping[str, Any] = field(default_factory=dict)
+    own_turn: bool = False  # its sync code runs on the thread that waits for it
+    is_rerun: bool = False  # which leaves the run's figures alone
+    inbox: Inbox = field(default_factory=queue.SimpleQueue)
+    refusal: str = ""  # the verdict that kept some trials from running
+    withdrawn: bool = False  # nobody waits for it any more, so trials that end now are not recorded
+    _started: int = 0
+    _ended: dict[int, Trial | None] = field(default_factory=dict)
+    _settled: int = 0
+    _before_task: asyncio.Lock | None = None  # there once the hook has begun
+
+    def next_trial(self) -> int | None:
+        if self.withdrawn or self._started == self.job.task.trials_per_task:
+            return None
+        self._started += 1
+        return self._started - 1
+
+    async def run_trial(self, index: int) -> None:
+        try:
+            if index not in self._ended:
+                await self._run_if_admitted(index)
+        except BaseException as error:
+            pass_on_cancellation(error)
+            # It is not the trial's fault. Whoever waits is shown the error, instead of hanging.
+            self.withdrawn = True
+            self.inbox.put(functools.partial(_raise, error))
+        self._settled += 1
+        if self._settled == self.job.task.trials_per_task and not self.withdrawn:
+            await self._conclude()
+
+    async def _run_if_admitted(self, index: int) -> None:
+        claim, record = f"{self.runtime.worker}:{next(_claim_numbers)}", None
+        try:
+            ticket = await self.run.admit(claim, self.job.task.id, index, None if self.is_rerun else self._fingerprint)
+            if ticket["verdict"] != "go":
+                saved = ticket.get("record")
+                self._ended[index] = jsondata.load(Trial, saved) if saved else None
+                self.refusal = self.refusal if saved else ticket["verdict"]
+                return
+            await self._before(index)
+            trial = await self._run(claim, index)
+            if self.withdrawn:
+                return
+            unmasked = jsondata.dump(trial)
+            record = self.runtime.redactor.record(unmasked)
+            self._ended[index] = trial if record is unmasked else jsondata.load(Trial, record)
+        finally:
+            self.run.finish(claim, record)
+        fields = {"trial_index": index, "status": trial.status, "score": trial.score, "pass": trial.passed}
+        await self._hook("after_trial", fields)
+
+    async def _run(self, claim: str, index: int) -> Trial:
+        thread = TrialThread(self.runtime.idle_threads, self.inbox if self.own_turn else None)
+        calls = functools.partial(
+            Calls,
+            job=self.job,
+            index=index,
+            claim=claim,
+            run=self.run,
+            runtime=self.runtime,
+            has_side_effects=self.own_turn or bool(self.job.task.workspace or self.job.setup),
+            is_rerun=self.is_rerun,
+        )
+        try:
+            return await run_trial(Context(calls(), self.fixtures, thread), self.produce)
+        except BrokenConversation:
+            return await run_trial(Context(calls(ask_agent_afresh=True), self.fixtures, thread), self.produce)
+        finally:
+            thread.release()
+
+    @functools.cached_property
+    def _fingerprint(self) -> str:
+        return self.runtime.keys.of_trials(self.job)
+
+    async def _before(self, index: int) -> None:
+        is_first = self._before_task is None
+        self._before_task = self._before_task or asyncio.Lock()
+        async with self._before_task:  # the other trials wait for the first one's hook
+            if is_first:
+                await self._hook("before_task", {})
+        await self._hook("before_trial", {"trial_index": index})
+
+    async def _conclude(self) -> None:
+        trials = [trial for _, trial in sorted(self._ended.items()) if trial]
+        # Replies can be long, and the series may be kept a while.
+        self._ended = dict.fromkeys(self._ended)
+        try:
+            self.on_done(self, trials)
+            if self._before_task and trials:
+                statuses: list[str] = [trial.status for trial in trials]
+                names = {"pass_count": "passed", "fail_count": "failed", "error_count": "error"}
+                extra = {name: statuses.count(status) for name, status in names.items()}
+                await self._hook("after_task", {"score": sum(t.score for t in trials) / len(trials), "extra": extra})
+        except Exception as error:
+            self.inbox.put(functools.partial(_raise, error))
+        finally:
+            self.inbox.put(None)
+
+    async def _hook(self, event: str, fields: dict[str, Any]) -> None:
+        suite, task = self.runtime.suite, self.job.task
+        fields = {"task_id": task.id, "task_name": task.name, **fields}
+        await run_hook(suite.settings.hooks, event, fields, suite.base_dir, self._note)
+
+    def _note(self, note: Note) -> None:
+        # Masked here as well, since only this process knows the secrets that its fixtures gave.
+        self.run.note(note._replace(text=self.runtime.redactor.text(note.text)))
+
+
+def _raise(error: BaseException) -> None:
+    raise error

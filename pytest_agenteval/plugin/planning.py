@@ -1,0 +1,156 @@
+"""Gets a suite's selected tasks ready to run, or finds out why they cannot, before any call is paid for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from pytest_agenteval.engine.keys import may_be_stale
+from pytest_agenteval.engine.plan import AgentPlan, Plan
+from pytest_agenteval.plugin import fixtures
+from pytest_agenteval.plugin.items import Case
+from pytest_agenteval.plugin.selection import Cases, will_be_skipped
+from pytest_agenteval.plugin.suitefiles import SuiteFiles
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.notes import FixtureWarning, Note, StaleReplyWarning, SuiteWarning
+from pytest_agenteval.suite import needs
+from pytest_agenteval.suite.component import Component
+from pytest_agenteval.suite.job import Job
+from pytest_agenteval.suite.load import Entry
+from pytest_agenteval.support.files import relative
+from pytest_agenteval.support.redact import public
+from pytest_agenteval.support.text import some, suggest
+
+
+class Planner:
+    def __init__(self, files: SuiteFiles, cases: Cases, config: pytest.Config) -> None:
+        self._files, self._cases, self._rootdir = files, cases, config.rootpath
+        self._builder, self._suite, self._options = files.builder, files.builder.suite, files.options
+        self._skipped = ""
+
+    def plan(self, uncollected: dict[str, list[Entry]], shard: dict[str, Any] | None) -> Plan | None:
+        """Give each case its job, or else skip them all, or else add to the suite's problems and return None.
+
+        `uncollected` has, for each agent that is to run, the tasks of a resumed run that the given paths leave out.
+        """
+        live = {item: case for item, case in self._cases.items() if not will_be_skipped(item)}
+        if self._options.mode == "skip":
+            self._skipped = "the mode is 'skip'"
+        elif self._cases and not live:
+            self._skipped = "every task is marked to be skipped"
+        else:
+            self._prepare(live)
+        settings, redactor = self._suite.settings, self._builder.redactor
+        for item, case in self._cases.items() if self._skipped else ():
+            case.job = None
+            item.add_marker(pytest.mark.skip(reason=f"{settings.name}: {self._skipped}"))
+        if self._files.problems:
+            return None
+        agents = list(self._agent_plans(uncollected))
+        selected = {task["id"] for agent in agents for task in agent.tasks}
+        return Plan(
+            path=self._files.key,
+            base_dir=relative(self._suite.base_dir, self._rootdir),
+            name=settings.name,
+            description=redactor.text(settings.description),
+            execution=settings.execution,
+            cache=settings.cache,
+            hooks=settings.hooks,
+            gate=settings.gate,
+            output=settings.output,
+            secrets=redactor.secrets,
+            agents=agents,
+            suite_tasks=len(self._suite.entries),
+            unselected=[task_id for task_id in self._suite.entries if task_id not in selected],
+            shard=shard,
+            skipped=self._skipped,
+        )
+
+    def will_call(self, component: Component, job: Job) -> bool:
+        return not (self._options.replay and (component is job.agent or component.own_requests))
+
+    def unset_variables(self, will_call: dict[Component, bool]) -> list[needs.Missing]:
+        return needs.unset_variables(will_call)
+
+    def built(self, job: Job, case: Case) -> Job:
+        return self._builder.built(job, case.entry)
+
+    def _prepare(self, cases: Cases) -> None:
+        problems = self._files.problems
+        jobs = {item: self._builder.job(case.agent, case.entry) for item, case in cases.items()}
+        will_call: dict[Component, bool] = {}
+        for job in jobs.values():
+            will_call |= {each: will_call.get(each) or self.will_call(each, job) for each in job.components}
+        if self._lacks(self.unset_variables(will_call)):
+            return
+        for item, case in cases.items():
+            try:
+                case.job = job = self.built(jobs[item], case)
+                fixtures.needs(item, job)
+                item.fixturenames += job.fixture_names
+            except EvalError as error:
+                problems.add(case.entry.place, str(error), f"task {case.task_id!r}")
+        if problems or self._lacks(needs.missing_credentials(will_call)):
+            return
+        for component in needs.unpriced(case.job for case in cases.values() if case.job):
+            if self._suite.settings.execution.max_cost_usd is not None and not self._options.replay:
+                message = f"max_cost_usd cannot be kept, because the {component.subject} has no known price."
+                problems.add(component.place, f"{message} Give it cost_per_input_token and cost_per_output_token.")
+
+    def _lacks(self, missing: list[needs.Missing]) -> bool:
+        keys = sorted({each.variable for each in missing if each.is_credential})
+        if keys and self._options.mode == "auto":
+            self._skipped = f"{', '.join(keys)} {'is' if len(keys) == 1 else 'are'} not set"
+        else:
+            for each in missing:
+                self._files.problems.add(each.place, each.message, each.component.subject)
+        return bool(missing)
+
+    def _agent_plans(self, uncollected: dict[str, list[Entry]]) -> Iterator[AgentPlan]:
+        order = {task_id: position for position, task_id in enumerate(self._suite.entries)}
+        redactor, once = self._builder.redactor, list(self._left_out_fixtures())
+        for agent in (each for each in self._suite.agents if each.name in uncollected):
+            jobs = [case.job for case in self._cases.values() if case.agent is agent and case.job]
+            records = [job.record for job in jobs] + [self._builder.record(each) for each in uncollected[agent.name]]
+            yield AgentPlan(
+                key=self._files.run_key(agent),
+                name=agent.name if self._suite.settings.agents else "",
+                type=agent.type,
+                config=redactor.record(public(agent.config)),
+                tasks=redactor.record(sorted(records, key=lambda record: order[record["id"]])),
+                notes=[*self._unknown_tags(), *self._staleness(jobs[0]), *once] if jobs else [],
+            )
+            once = []
+
+    def _left_out_fixtures(self) -> Iterator[Note]:
+        left_out = (
+            name
+            for item, case in self._cases.items()
+            if case.job
+            for name in fixtures.autouse(item).left_out
+            if name not in item.fixturenames
+        )
+        if names := sorted(set(left_out)):
+            yield FixtureWarning.note(
+                f"these autouse fixtures do not apply to tasks, whose trials run outside any one test: {some(names)}."
+                " To apply one, give it session scope, or name it in `fixtures`"
+            )
+
+    def _unknown_tags(self) -> Iterator[Note]:
+        for tag in (*self._options.tags, *self._options.exclude_tags):
+            if tag not in self._files.marks:
+                yield SuiteWarning.note(f"no task of this suite has the tag {tag!r}. {suggest(tag, self._files.marks)}")
+
+    def _staleness(self, job: Job) -> Iterator[Note]:
+        settings = self._suite.settings
+        if not may_be_stale(job, settings):
+            return
+        unset = getattr((self._suite.raw.get("cache") or {}).get("version"), "unset", ())
+        fix = f"Set {unset[0]}, which cache.version needs" if unset else "Set cache.watch or cache.version"
+        why = f"this agent's code can change unseen. {fix}"
+        if settings.cache.enabled and settings.gate.baseline:
+            yield StaleReplyWarning.note(f"the baseline gate refuses cached replies that may be stale: {why}")
+        elif settings.cache.enabled:
+            yield StaleReplyWarning.note(f"cached replies may be stale: {why}")
+        if self._options.resume:
+            yield StaleReplyWarning.note(f"the trials that were already done are kept, though {why}")

@@ -1,0 +1,263 @@
+"""Runs items' trials in this process: an item starts those of the tasks after it, and waits for its own."""
+
+import contextlib
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+from _pytest.logging import LogCaptureHandler
+
+from pytest_agenteval.engine.capture import Router
+from pytest_agenteval.engine.keys import Keys
+from pytest_agenteval.engine.loop import BackgroundLoop
+from pytest_agenteval.engine.runtime import Runtime
+from pytest_agenteval.engine.scheduler import Scheduler
+from pytest_agenteval.engine.series import Series
+from pytest_agenteval.engine.threads import serve
+from pytest_agenteval.plugin import fixtures
+from pytest_agenteval.plugin.ahead import Lookahead, would_be_refused
+from pytest_agenteval.plugin.channel import RemoteSession
+from pytest_agenteval.plugin.host import Host
+from pytest_agenteval.plugin.items import Case
+from pytest_agenteval.plugin.outcome import Outcome, TaskFailed, mask, outcome_of
+from pytest_agenteval.plugin.selection import cases_in
+from pytest_agenteval.plugin.signals import Signals
+from pytest_agenteval.plugin.suitefiles import SuiteFiles
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.trial import Trial
+from pytest_agenteval.reports.safe import printable
+from pytest_agenteval.suite.job import Job
+from pytest_agenteval.support.garbage import seldom_collected
+from pytest_agenteval.support.imports import importing_from
+from pytest_agenteval.support.redact import secrets_in
+
+TEARDOWN_SECONDS = 20
+
+
+class Worker:
+    def __init__(self, session: pytest.Session, host: Host) -> None:
+        self._session, self._config, self._host = session, session.config, host
+        self._cases = {item: case for item, case in cases_in(session.items).items() if case.job}
+        self._runtimes = {files: self._runtime(files) for files in {case.files for case in self._cases.values()}}
+        self._schedulers = {
+            f: Scheduler(each.suite.settings.execution.concurrency) for f, each in self._runtimes.items()
+        }
+        self._ready: dict[pytest.Item, tuple[Job, dict[str, Any]]] = {}  # set up, with its fixtures' values
+        self._started: dict[pytest.Function, Series] = {}  # perhaps by an earlier item, and not yet waited for
+        self._outcomes: dict[pytest.Item, Outcome] = {}  # of trials that have ended, until the item is reported
+        self._reported: set[pytest.Item] = set()  # another plugin may run one again
+        self._stopped = False
+        self._signals = Signals.of(self._config)
+        self._loop = BackgroundLoop()
+        self._router = Router(LogCaptureHandler, echo=self._config.getoption("capture", "no") in ("no", "tee-sys"))
+        self._at_work: SuiteFiles | None = None
+        self._until_another_suite = contextlib.ExitStack()
+        self._lookahead = Lookahead()
+        if isinstance(host, RemoteSession):
+            host.on_share = lambda positions: self._lookahead.follow([session.items[each] for each in positions])
+            host.on_stop = self._stop
+        else:
+            self._lookahead.follow(session.items)
+        self._config.pluginmanager.register(self, "agenteval-worker")
+
+    def outcome_of(self, job: Job, trials: list[Trial]) -> Outcome:
+        return outcome_of(job, trials, in_full=self._config.getoption("verbose", 0) >= 2)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        self._router.attach()
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Function) -> Generator[None, object, object]:
+        self._turn_to(self._cases[item].files if item in self._cases else None)
+        return (yield)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Function) -> None:
+        """Fill in the fixtures that settings name. Only then is it known what else a tool of theirs needs."""
+        if item in self._started or not (case := self._cases.get(item)) or not case.job:
+            return
+        values = {name: fixtures.value(item, name) for name in case.job.fixture_names}
+        job = case.job.with_fixtures(values)
+        texts = {name: value for name, value in values.items() if isinstance(value, str)}
+        filled = [each.filled_config for each in job.components if each.fixture_values]
+        self._runtimes[case.files].redactor.learn(secrets_in([filled, texts]))
+        try:
+            job.build()
+            fixtures.needs(item, job)
+        except EvalError as error:
+            raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
+        self._ready[item] = job, {name: fixtures.value(item, name) for name in job.fixture_names}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
+        if (case := self._cases.get(item := pyfuncitem)) is None:
+            return None
+        self._router.attach()
+        if item not in self._started:
+            self._start(item, case, *self._ready.pop(item))
+        series = self._started[item]
+        if not self._stopped:
+            serve(series.inbox)
+        if self._schedulers[case.files].has_backlog:
+            self._loop.give_way()
+        del self._started[item]
+        refusal = series.refusal if item in self._outcomes else "session stopped"
+        outcome = self._outcomes.setdefault(item, Outcome())
+        item.user_properties[:] = dict([*item.user_properties, *outcome.properties]).items()
+        for stream, text in outcome.captured.items():
+            item.add_report_section("call", stream, text)
+        if outcome.failure:
+            raise TaskFailed(outcome)
+        if refusal == "session stopped":
+            self._session.shouldstop = self._session.shouldstop or "the evaluation was stopped"
+        if refusal:
+            raise pytest.skip.Exception("not run: the evaluation stopped early", _use_item_location=True)
+        return True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Function, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if case := self._cases.get(item):
+            mask(report, self._runtimes[case.files].redactor)
+            if call.when == "call" or (call.when == "setup" and call.excinfo):
+                self._account_for(item, case, call, report)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        for runtime in self._runtimes.values():
+            if (masked := runtime.redactor.text(text := str(warning_message.message))) != text:
+                warning_message.message = masked
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
+        if nextitem is None:
+            self._end_trials()
+
+    # As a wrapper, it comes before the session closes its runs.
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_sessionfinish(self) -> Generator[None]:
+        with self._signals.held():
+            self._end_trials()
+            for files, runtime in self._runtimes.items():
+                self._turn_to(files)
+                cases = [case for case in self._cases.values() if case.files is files]
+                components = dict.fromkeys(each for case in cases if case.job for each in case.job.components)
+                instances = [instance for component in components for instance in component.instances]
+                closing = runtime.close(instances, self._host.run(cases[0].run_key).note)
+                self._signals.wait_for(self._loop.start(closing), TEARDOWN_SECONDS)
+            self._loop.close()
+            self._turn_to(None)
+            self._router.detach()
+        return (yield)
+
+    def _runtime(self, files: SuiteFiles) -> Runtime:
+        return Runtime(
+            suite=files.builder.suite,
+            keys=Keys(files.builder.suite, self._config.rootpath),
+            redactor=files.builder.redactor,
+            worker=getattr(self._config, "workerinput", {}).get("workerid", ""),
+            replay=files.options.replay,
+            resuming=bool(files.options.resume),
+            keep_workspaces=files.options.keep_workspaces,
+        )
+
+    def _turn_to(self, files: SuiteFiles | None) -> None:
+        """Arrange the process for a suite's tasks, or with None put it back for ordinary tests."""
+        if files is not self._at_work:
+            self._until_another_suite.close()
+            self._at_work = files
+            if files:
+                self._until_another_suite.enter_context(importing_from(files.builder.suite.base_dir))
+                self._until_another_suite.enter_context(seldom_collected())
+                # Two trials that each use `redirect_stdout` can leave one's buffer in place of the real stream.
+                self._until_another_suite.enter_context(contextlib.redirect_stdout(sys.stdout))
+                self._until_another_suite.enter_context(contextlib.redirect_stderr(sys.stderr))
+
+    def _start(self, head: pytest.Function, case: Case, job: Job, values: dict[str, Any]) -> None:
+        runtime, is_rerun, batch = self._runtimes[case.files], head in self._reported, [(head, case, job)]
+        if runtime.suite.settings.execution.concurrency > 1 and not is_rerun:
+            ahead = self._lookahead.after(head, case, job, values)
+            batch += (each for each in ahead if each[0] not in self._started and not would_be_refused(each[0]))
+        own_turn = bool(fixtures.needs(head, job).per_test)
+        for item, each_case, each_job in batch:
+            self._started[item] = Series(
+                job=each_job,
+                run=self._host.run(each_case.run_key),
+                runtime=runtime,
+                on_done=functools.partial(self._done, item),
+                fixtures=values,
+                own_turn=own_turn,
+                is_rerun=is_rerun,
+            )
+        self._loop.soon(self._schedulers[case.files].submit, [self._started[item] for item, _, _ in batch])
+
+    def _done(self, item: pytest.Item, series: Series, trials: list[Trial]) -> None:
+        """Called on the loop's thread."""
+        self._find_footing()
+        self._outcomes[item] = outcome = self.outcome_of(series.job, trials)
+        if outcome.failure and not any(mark.name in ("xfail", "flaky") for mark in item.iter_markers()):
+            series.run.task_failed()
+
+    def _account_for(
+        self, item: pytest.Function, case: Case, call: pytest.CallInfo[None], report: pytest.TestReport
+    ) -> None:
+        """Tell the run of an item that ended without its trials: a skip counts for nothing, a failure as errors."""
+        is_rerun, series, outcome = (
+            item in self._reported,
+            self._started.pop(item, None),
+            self._outcomes.pop(item, None),
+        )
+        self._reported.add(item)
+        if series:
+            self._withdraw(case, series)
+        elif outcome:  # it waited for its trials, which the run has recorded
+            report.duration = outcome.seconds
+            if call.excinfo and call.excinfo.errisinstance(TaskFailed):
+                report.agenteval_task = case.run_key, case.task_id  # type: ignore[attr-defined]
+            return
+        if is_rerun:
+            return
+        if report.skipped and (call.when == "setup" or not hasattr(report, "wasxfail")):
+            self._host.run(case.run_key).skip(case.task_id)
+        else:
+            reason = call.excinfo.exconly().partition("\n")[0] if call.excinfo else "its item never ran it"
+            reason = self._runtimes[case.files].redactor.text(reason)
+            self._host.run(case.run_key).lose(case.task_id, f"in pytest's {call.when}: {reason}")
+
+    def _withdraw(self, case: Case, series: Series) -> None:
+        series.withdrawn = True
+        self._loop.soon(self._schedulers[case.files].cancel, series)
+        series.inbox.put(None)
+
+    def _stop(self) -> None:
+        """The controller was interrupted, or is gone. Called on the channel's thread."""
+        self._stopped = True
+        self._withdraw_all()
+
+    def _withdraw_all(self) -> None:
+        for item, series in reversed(self._started.copy().items()):  # the last first, so that none takes a freed slot
+            self._withdraw(self._cases[item], series)
+
+    def _end_trials(self) -> None:
+        """Before any fixture is torn down, since trials may be using it."""
+        with self._signals.held():
+            self._withdraw_all()
+            for scheduler in self._schedulers.values():
+                self._signals.wait_for(self._loop.start(scheduler.idle()), TEARDOWN_SECONDS)
+            self._find_footing()
+
+    def _find_footing(self) -> None:
+        """An agent may have gone into a temporary folder, and deleted it."""
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            os.chdir(self._config.invocation_params.dir)

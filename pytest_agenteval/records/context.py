@@ -1,0 +1,64 @@
+"""What the engine offers to agents and graders while a trial runs."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from pytest_agenteval.records.task import Task
+from pytest_agenteval.records.usage import Usage
+
+T = TypeVar("T")
+
+
+def _unknown_usage(reply: Any) -> Usage:
+    return Usage.of_call(None)
+
+
+def _unknown_price(reply: Any) -> float | None:
+    return None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Request(Generic[T]):
+    """One paid call. The engine caches, paces, retries and counts it."""
+
+    key: Any  # JSON data that, with the caller's settings, decides the reply
+    send: Callable[[], Awaitable[Any]]  # makes the call and returns JSON data
+    read: Callable[[Any], T]  # if it raises, the reply is counted but not cached
+    usage: Callable[[Any], Usage] = _unknown_usage
+    price: Callable[[Any], float | None] = _unknown_price  # asked only when the cost is otherwise unknown
+    endpoint: str = ""  # requests to one endpoint are throttled together
+    timeout: float | None = None  # for each attempt, in place of the trial's
+
+
+class TrialContext(Protocol):
+    """One trial in progress."""
+
+    task: Task
+    trial_index: int
+    conversation_id: str
+    base_dir: Path
+    workspace: Path | None
+    state: Any  # what the task's `setup` yielded
+    fixtures: Mapping[str, Any]
+    conversation: list[dict[str, Any]]  # what the user and the agent have said so far
+    memory: dict[str, Any]  # for an agent to keep things between turns
+    latency: float  # the agent's seconds so far
+    step_count: int
+
+    @property
+    def usage(self) -> Usage:
+        """The agent's, so far."""
+
+    async def request(self, request: Request[T]) -> T:
+        """Make a paid call, unless its reply is already known."""
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a user's function: a sync one on the trial's thread, an async one on the loop."""
+
+    def record(self, kind: str, role: str, content: str) -> None:
+        """Add a step to the transcript."""
+
+    def shared(self, factory: Callable[[], T]) -> T:
+        """The one object that `factory` makes for all trials. Its `close`, if any, is called at the end."""

@@ -1,0 +1,166 @@
+"""The outcome of a run. These classes are also the layout of summary.json."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pytest_agenteval.records.trial import Trial, TrialFigures
+from pytest_agenteval.records.usage import NO_USAGE, Usage
+
+FORMAT_VERSION = 1
+
+
+@dataclass(slots=True)
+class TaskResult:
+    task: dict[str, Any]  # the task's keys, less secrets, plus its `file` and `line`
+    trials: list[TrialFigures]
+
+    @property
+    def id(self) -> str:
+        return str(self.task["id"])
+
+    @property
+    def tags(self) -> list[str]:
+        return self.task.get("tags") or []
+
+    @property
+    def planned(self) -> int:
+        """How many trials the task has, whether or not they ran."""
+        return max(int(self.task.get("trials_per_task", 1)), len(self.trials))
+
+    @property
+    def passes(self) -> int:
+        return self.count("passed")
+
+    @property
+    def passed(self) -> bool:
+        return task_passes(self.passes, self.count("error"), self.planned, self.task.get("min_pass_rate", 1.0))
+
+    @property
+    def flaky(self) -> bool:
+        return self.passes > 0 and self.count("failed") > 0
+
+    @property
+    def score(self) -> float:
+        return sum(trial.score for trial in self.trials) / self.planned
+
+    def count(self, status: str) -> int:
+        return sum(trial.status == status for trial in self.trials)
+
+
+def task_passes(passes: int, errors: int, planned: int, min_pass_rate: float) -> bool:
+    # Even a `min_pass_rate` of 0 needs one trial that was graded.
+    return passes / planned >= min_pass_rate and errors < planned
+
+
+@dataclass(kw_only=True)
+class Check:
+    name: str
+    passed: bool | None  # None: not checked
+    message: str
+
+
+@dataclass(kw_only=True)
+class Gate:
+    passed: bool | None = None
+    checks: list[Check] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class Comparison:
+    verdict: Literal["regressed", "improved", "no_evidence"]
+    p_value: float  # one-sided, for "worse"
+    p_value_better: float
+    delta: float
+    rate_before: float
+    rate_after: float
+    paired: int
+    detectable_drop: float
+    regressed: list[str]
+    improved: list[str]
+    broken: list[str]
+    added: list[str]
+    removed: list[str]
+    changed: list[str]
+    counts: dict[str, tuple[int, int, int, int]]  # for tasks that moved: passes and trials then, and now
+
+
+@dataclass(kw_only=True)
+class TagFigures:
+    tasks: int
+    trials: int
+    passed_trials: int
+    pass_rate: float
+    pass_rate_interval: tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard:
+    index: int
+    count: int
+    selection: str  # a digest of the tasks of all shards together
+    rules: dict[str, Any]  # the gate, for the merge to decide
+    lenient: bool  # whether failed tasks alone would have left an unsharded run green
+    unselected: list[str]
+    agents: list[str]  # all that ran in the shard's session, each with a report of its own
+
+
+@dataclass(kw_only=True)
+class Summary:
+    format_version: int = FORMAT_VERSION
+    run_id: str = ""
+    status: Literal["complete", "incomplete", "skipped"] = "complete"
+    reason: str = ""  # why it is incomplete or skipped
+    partial: bool = False
+    suite_tasks: int = 0
+    total_tasks: int = 0
+    total_trials: int = 0
+    passed_trials: int = 0
+    failed_trials: int = 0
+    error_trials: int = 0
+    missing_trials: int = 0
+    cached_trials: int = 0
+    overall_pass_rate: float = 0.0
+    pass_rate_interval: tuple[float, float] = (0.0, 1.0)
+    avg_score: float = 0.0
+    avg_pass_at_k: float = 0.0
+    avg_pass_power_k: float = 0.0
+    pass_at_k: dict[str, float] = field(default_factory=dict)
+    pass_power_k: dict[str, float] = field(default_factory=dict)
+    latency_p50_ms: int = 0
+    latency_p90_ms: int = 0
+    latency_p99_ms: int = 0
+    usage: Usage = NO_USAGE
+    judge_usage: Usage = NO_USAGE
+    spent: Usage = NO_USAGE
+    tags: dict[str, TagFigures] = field(default_factory=dict)
+    flaky_tasks: list[str] = field(default_factory=list)
+    gate: Gate = field(default_factory=Gate)
+    comparison: Comparison | None = None
+    shard: Shard | None = None
+
+
+@dataclass(kw_only=True)
+class RunHeader:
+    id: str
+    suite_name: str
+    description: str = ""
+    agent_name: str = ""
+    agent_type: str = ""
+    agent_config: dict[str, Any] = field(default_factory=dict)
+    started_at: str = ""
+    finished_at: str = ""
+    duration_ms: int = 0
+
+
+@dataclass
+class RunResult:
+    header: RunHeader
+    summary: Summary
+    tasks: list[TaskResult]
+    # Whole trials are fetched a task at a time, so that long replies never sit in memory together.
+    trials_of: Callable[[str], list[Trial]]
+
+    @property
+    def title(self) -> str:
+        return "@".join(filter(None, (self.header.suite_name, self.header.agent_name)))

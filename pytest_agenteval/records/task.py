@@ -1,0 +1,168 @@
+"""A task, as its YAML describes it."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath, PureWindowsPath
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
+
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.fields import Amount, Count, Data, Name, Rate, Section, Target, TextOrData, Words
+from pytest_agenteval.records.output import Message
+from pytest_agenteval.records.source import typed
+
+
+def _message(data: dict[str, Any]) -> Message:
+    if not isinstance(data.get("role"), str) or not ("content" in data or "tool_calls" in data):
+        raise ValueError("should have a role and content, such as {role: user, content: Hello}")
+    return Message(data)
+
+
+def _tags(value: Any) -> Any:
+    return [tag.strip() for tag in re.split("[,，]", value) if tag.strip()] if isinstance(value, str) else value
+
+
+def _mapping(value: Any) -> Any:
+    if not isinstance(value, dict):
+        raise ValueError("should be a mapping of keys to values")
+    return value
+
+
+def _field(value: Any) -> Any:
+    return "null" if value is None else str(value) if isinstance(value, str) else typed(value)
+
+
+def inside(path: str) -> str:
+    if PureWindowsPath(path).anchor or ".." in PurePosixPath(path.replace("\\", "/")).parts:
+        raise ValueError("leaves the workspace; use a relative path without '..'")
+    return path
+
+
+InsidePath = Annotated[Name, AfterValidator(inside)]
+Trials = Annotated[int, Field(ge=0, le=limits.TRIALS_PER_TASK)]
+# Kept as typed, with its lines, until the type that it belongs to validates it.
+Config = Annotated[SkipValidation[dict[str, Any]], BeforeValidator(_mapping)]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TaskInput(Section):
+    """What the agent is given."""
+
+    prompt: str = ""
+    system: str = ""
+    messages: list[Annotated[dict[str, TextOrData], AfterValidator(_message)]] = field(default_factory=list)
+    params: dict[str, TextOrData] = field(default_factory=dict)
+
+    @property
+    def conversation(self) -> list[dict[str, Any]]:
+        """The messages, or the prompt as one."""
+        return self.messages or [Message(role="user", content=self.prompt)]
+
+    @property
+    def question(self) -> str:
+        """The prompt, or else the newest user message."""
+        asked = (Message(message).text for message in reversed(self.messages) if message["role"] == "user")
+        return self.prompt or next(asked, "")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ExpectedCall(Section):
+    """A tool call that the agent should make."""
+
+    name: Name
+    arguments: dict[str, Data] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Expected(Section):
+    """What graders compare the reply with."""
+
+    text: str | None = None
+    fields: dict[str, Annotated[Any, AfterValidator(_field)]] | None = None
+    json: Data = None
+    tool_calls: list[ExpectedCall] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class GraderSpec(Section):
+    """A grader, its settings and its share of the score."""
+
+    type: Name
+    weight: Amount = 1.0
+    negate: bool = False
+    config: Config = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Turn(Section):
+    """One scripted user message, and the checks on the reply to it."""
+
+    prompt: str
+    expected: Expected = Expected()
+    graders: list[GraderSpec] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SimulatedUser(Section):
+    """A user played by the judge model. `max_turns` counts the agent's replies."""
+
+    instructions: Name
+    max_turns: Annotated[int, Field(ge=1, le=1000)] = 10
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolResult(Section):
+    """What a tool returns in this task, when its arguments include `when`."""
+
+    when: dict[str, Data] = field(default_factory=dict)
+    result: Data
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Workspace(Section):
+    """A fresh folder for each trial. `overlay` is copied over it after the agent and before grading."""
+
+    copy: str | None = None
+    files: dict[InsidePath, str] = field(default_factory=dict)
+    overlay: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Example(Section):
+    """A reply whose verdict is known, for `agent-eval check`."""
+
+    output: str
+    passed: Annotated[bool, Field(alias="pass")]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Defaults(Section):
+    """Settings that every task inherits, and may override."""
+
+    trials_per_task: Trials = 0
+    graders: list[GraderSpec] = field(default_factory=list)
+    pass_threshold: Rate | None = None
+    min_pass_rate: Rate = 1.0
+    setup: Target | None = None
+    fixtures: Words = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Task(Defaults):
+    """One thing to ask of the agent, and how to grade the outcome."""
+
+    id: Name
+    name: str = ""
+    tags: Annotated[list[Name], BeforeValidator(_tags, json_schema_input_type=list[str] | str)] = field(
+        default_factory=list
+    )
+    input: TaskInput = TaskInput()
+    expected: Expected = Expected()
+    metadata: dict[str, TextOrData] = field(default_factory=dict)
+    step_limit: Count | None = None
+    examples: list[Example] = field(default_factory=list)
+    tool_results: dict[str, list[ToolResult]] = field(default_factory=dict)
+    turns: list[Turn] = field(default_factory=list)
+    user: SimulatedUser | None = None
+    workspace: Workspace | None = None

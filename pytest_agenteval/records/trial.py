@@ -1,0 +1,78 @@
+"""The record of one trial, as it is stored and reported."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from pytest_agenteval.records.output import AgentOutput
+from pytest_agenteval.records.usage import NO_USAGE, Usage
+
+Status = Literal["passed", "failed", "error"]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+@dataclass(slots=True, kw_only=True)
+class Step:
+    type: str  # input, output, tool_call or tool_result
+    role: str = ""
+    content: str = ""
+    timestamp: str = ""
+
+
+@dataclass(slots=True)
+class Transcript:
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
+class GradeRecord:
+    grader_type: str
+    score: float = 0.0
+    passed: Annotated[bool, Field(alias="pass")] = False
+    weight: float = 1.0
+    reason: str = ""
+    error: str = ""
+    turn: int | None = None  # from 1; None grades the whole trial
+
+
+@dataclass(slots=True, kw_only=True)
+class TrialFigures:
+    """The part of a trial that statistics need. Only this much stays in memory."""
+
+    index: int
+    status: Status
+    score: float = 0.0
+    agent_duration_ms: int = 0
+    step_count: int = 0
+    usage: Usage = NO_USAGE
+    judge_usage: Usage = NO_USAGE
+    spent: Usage = NO_USAGE  # agent and judges, less what the cache served
+    cached: bool = False  # every reply of the agent came from the cache
+    may_be_stale: bool = False  # cached, from an agent whose code could have changed unseen
+
+    @property
+    def timed(self) -> bool:
+        """A trial in which the agent was never called has no latency."""
+        return self.agent_duration_ms > 0 or self.status != "error"
+
+
+@dataclass(slots=True, kw_only=True)
+class Trial(TrialFigures):
+    id: str
+    task_id: str
+    passed: Annotated[bool, Field(alias="pass")] = False
+    error: str = ""
+    stopped_run: bool = False
+    agent_output: AgentOutput | None = None
+    transcript: Transcript = field(default_factory=Transcript)
+    grades: list[GradeRecord] = field(default_factory=list)
+    started_at: str = ""
+    finished_at: str = ""
+    duration_ms: int = 0
+    captured: dict[str, str] = field(default_factory=dict)  # stdout, stderr and log
+    workspace: str = ""  # only if it was kept

@@ -1,0 +1,197 @@
+"""From a suite's settings to its agents and graders. Mistakes go to the suite's problems, to be told together."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.source import LinedDict, Place, typed
+from pytest_agenteval.records.task import Expected, GraderSpec, Task
+from pytest_agenteval.suite.catalog import Catalog
+from pytest_agenteval.suite.component import Component, Kind
+from pytest_agenteval.suite.job import SETUP_PARAMETERS, Grader, Job
+from pytest_agenteval.suite.load import Entry, Suite, watched_files
+from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.suite.settings import AgentSpec
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.files import relative
+from pytest_agenteval.support.redact import Redactor, public, secrets_in
+from pytest_agenteval.support.targets import Function
+from pytest_agenteval.support.text import suggest
+
+
+class Builder:
+    def __init__(self, suite: Suite, catalog: Catalog, problems: Problems, rootdir: Path) -> None:
+        self.suite, self.problems, self._catalog, self._rootdir = suite, problems, catalog, rootdir
+        # None stands for settings whose mistake has been told.
+        self._by_settings: dict[str, Component | None] = {}
+        self._by_spec: dict[int, Component | None] = {}  # most tasks share the default graders' very specs
+        self._unbuildable: set[Component] = set()
+        self._setups: dict[str, Function | None] = {}
+        self._shown: dict[int, dict[str, Any]] = {}
+        self._file_names: dict[Path, str] = {}
+
+    def validate(self, entries: Iterable[Entry]) -> None:
+        """Check settings. None of the user's code runs, unless there are mistakes to tell anyway."""
+        suite, settings = self.suite, self.suite.settings
+        for agent in suite.agents:
+            self._component("agent", agent)
+        for spec in (*settings.defaults.graders, *suite.stray_graders):
+            self._component("grader", spec)
+        helpers = dict.fromkeys(each for entry in entries for each in self._helpers(entry.task))
+        if settings.judge and not self.problems:
+            # `model` may be left to each grader.
+            self._judge(_over(settings.judge, {"model": "-"}, suite.place_of("judge")), "judge")
+        for index, pattern in enumerate(settings.cache.watch if settings.cache.enabled else ()):
+            if not watched_files([pattern], suite.base_dir):
+                message = f"{pattern!r} matches no file to watch. Paths start from the suite file's folder."
+                self.problems.add(suite.place_of("cache", "watch", index), message)
+        # Some mistakes, such as an invalid pattern, show only in building.
+        for helper in helpers if self.problems else ():
+            if not helper.unset_variables:
+                self._build(helper)
+
+    def job(self, agent_spec: AgentSpec, entry: Entry) -> Job:
+        """For a suite that has been validated. Nothing is imported or built yet, since a key may be missing."""
+        agent, task = self._component("agent", agent_spec), entry.task
+        assert agent is not None
+        return Job(
+            task=task,
+            record=self.record(entry),
+            agent_spec=agent_spec,
+            agent=agent,
+            graders=list(self._graders(task)),
+            setup=None,
+            user=self._user if task.user else None,
+        )
+
+    def built(self, job: Job, entry: Entry) -> Job:
+        """The job, ready to run unless that has added to the problems."""
+        task = job.task
+        for component in job.components:
+            self._build(component)
+        if task.setup:
+            job = replace(job, setup=self._setup(task.setup, entry.place))
+        if entry.inherits_graders and any(grader.turn for grader in job.graders) and task.expected == Expected():
+            # The turns say what is expected. Default graders that need nothing from the task still apply.
+            job = replace(
+                job, graders=[each for each in job.graders if each.turn or not each.component.objection(task)]
+            )
+        return job
+
+    def record(self, entry: Entry) -> dict[str, Any]:
+        """A task as reports show it."""
+        task, (file, line) = entry.task, entry.place
+        record = jsondata.dump(task, exclude_defaults=True, exclude={"graders", "examples"})
+        record["graders"] = [self._show(spec) for spec in task.graders]
+        for shown, turn in zip(record.get("turns", ()), task.turns, strict=True):
+            shown["graders"] = [self._show(spec) for spec in turn.graders]
+        if file not in self._file_names:
+            self._file_names[file] = relative(file, self._rootdir)
+        return {"id": task.id, "name": task.name, **record, "file": self._file_names[file], "line": line}
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        """It knows the secrets of whatever has been validated."""
+        configs = [component.config for component in self._by_settings.values() if component]
+        agents = [spec.config for spec in self.suite.agents]
+        return Redactor(secrets_in([agents, configs, self.suite.settings.judge, self.suite.raw.get("hooks")]))
+
+    def _helpers(self, task: Task) -> Iterator[Component]:
+        yield from (grader.component for grader in self._graders(task))
+        yield from filter(None, [self._user if task.user else None])
+
+    def _graders(self, task: Task) -> Iterator[Grader]:
+        specs: list[tuple[GraderSpec, int | None]] = []
+        for number, turn in enumerate(task.turns, 1):
+            defaults = (self.suite.settings.defaults.graders or task.graders) if turn.expected != Expected() else []
+            specs += [(spec, number) for spec in turn.graders or defaults]
+        for spec, turn_number in (*specs, *((spec, None) for spec in task.graders)):
+            if component := self._component("grader", spec):
+                yield Grader(spec, component, turn_number)
+
+    def _component(self, kind: Kind, spec: AgentSpec | GraderSpec) -> Component | None:
+        if id(spec) not in self._by_spec:
+            # Graders with equal settings share one object. Agents never do, since one may keep state.
+            key = repr([spec.type, spec.config, typed(spec.config), id(spec) if kind == "agent" else None])
+            if key not in self._by_settings:
+                self._by_settings[key] = self._validated(kind, spec)
+            self._by_spec[id(spec)] = self._by_settings[key]
+        return self._by_spec[id(spec)]
+
+    def _validated(self, kind: Kind, spec: AgentSpec | GraderSpec) -> Component | None:
+        types = self._catalog.agents if kind == "agent" else self._catalog.graders
+        if spec.type not in types:
+            self.problems.add(spec.place, f"unknown {kind} {spec.type!r}. {suggest(spec.type, types)}")
+            return None
+        if not callable(factory := types[spec.type]):
+            self.problems.add(spec.place, f"the {kind} {spec.type!r} is registered as an object. Register its class.")
+            return None
+        uses_judge = getattr(factory, "uses_judge", False)
+        component = Component(
+            kind=kind,
+            type=spec.type,
+            factory=factory,
+            config=_over(spec.config, self.suite.settings.judge, spec.place) if uses_judge else spec.config,
+            place=spec.place,
+            subject=f"{kind} {spec.type!r}",
+            base_dir=self.suite.base_dir,
+        )
+        return component if component.validate(self.problems) else None
+
+    @cached_property
+    def _user(self) -> Component | None:
+        return self._judge(self.suite.settings.judge, "the simulated user's `judge`")
+
+    def _judge(self, config: dict[str, Any], subject: str) -> Component | None:
+        component = Component(
+            kind="user",
+            type="user",
+            factory=self._catalog.user(),
+            config=config,
+            place=self.suite.place_of("judge"),
+            subject=subject,
+            base_dir=self.suite.base_dir,
+        )
+        return component if component.validate(self.problems) else None
+
+    def _build(self, component: Component) -> None:
+        try:
+            if component not in self._unbuildable:
+                component.build()
+        except SuiteError as error:
+            self._unbuildable.add(component)
+            self.problems.include(error)
+
+    def _setup(self, target: str, place: Place) -> Function | None:
+        if target not in self._setups:
+            try:
+                self._setups[target] = Function(target, self.suite.base_dir, SETUP_PARAMETERS)
+            except EvalError as error:
+                self.problems.add(place, f"setup: {error}")
+                self._setups[target] = None
+        return self._setups[target]
+
+    def _show(self, spec: GraderSpec) -> dict[str, Any]:
+        if id(spec) not in self._shown:
+            optional = {"negate": spec.negate, "config": public(spec.config)}
+            self._shown[id(spec)] = {
+                "type": spec.type,
+                "weight": spec.weight,
+                **{k: v for k, v in optional.items() if v},
+            }
+        return self._shown[id(spec)]
+
+
+def _over(config: dict[str, Any], judge: dict[str, Any], place: Place) -> dict[str, Any]:
+    """A grader's settings over the suite's `judge`. A grader that names another provider inherits nothing."""
+    if config.get("provider") not in (None, judge.get("provider", "openai")):
+        return config
+    merged = LinedDict(place)
+    for part in (judge, config):
+        merged.update({key: value for key, value in part.items() if value is not None})
+        if isinstance(part, LinedDict) and part.place.file == place.file:
+            merged.lines.update(part.lines)
+    return merged

@@ -1,0 +1,82 @@
+"""One task for one agent, with everything that its trials need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+from pytest_agenteval.records.task import Expected, GraderSpec, Task
+from pytest_agenteval.suite.component import Component
+from pytest_agenteval.suite.settings import AgentSpec
+from pytest_agenteval.support.targets import Function
+
+SETUP_PARAMETERS = ("task", "trial_index", "conversation_id", "workspace")
+
+
+class Grader(NamedTuple):
+    spec: GraderSpec
+    component: Component
+    turn: int | None = None  # from 1; None grades the whole trial
+
+    def view_of(self, task: Task) -> Task:
+        return task if self.turn is None else replace(task, expected=task.turns[self.turn - 1].expected)
+
+    @property
+    def may_check_calls(self) -> bool:
+        """Programs, functions and a judge with a `context` can look at anything."""
+        spec = self.spec
+        return self.component.runs_user_code or spec.type in ("tool_calls", "command") or "context" in spec.config
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Job:
+    task: Task
+    record: dict[str, Any]  # the task as reports show it
+    agent_spec: AgentSpec
+    agent: Component
+    graders: list[Grader]
+    setup: Function | None
+    user: Component | None
+
+    @property
+    def components(self) -> list[Component]:
+        return [self.agent, *(grader.component for grader in self.graders), *filter(None, [self.user])]
+
+    @property
+    def fixture_names(self) -> tuple[str, ...]:
+        wanted = [name for component in self.components for name in component.fixture_names]
+        return tuple(dict.fromkeys([*self.task.fixtures, *wanted, *(self.setup.fixture_names if self.setup else ())]))
+
+    def graders_of(self, turn: int | None, trial_index: int) -> list[Grader]:
+        return [grader for grader in self.graders if grader.turn == turn]
+
+    def with_fixtures(self, fixtures: Mapping[str, Any]) -> Self:
+        """With `{{.Fixtures.name}}` filled in. Building the result may bring to light more fixtures that it needs."""
+        if not any(component.fixtures_in_settings for component in self.components):
+            return self
+        return replace(
+            self,
+            agent=self.agent.with_fixtures(fixtures),
+            graders=[grader._replace(component=grader.component.with_fixtures(fixtures)) for grader in self.graders],
+            user=self.user and self.user.with_fixtures(fixtures),
+        )
+
+    def build(self) -> None:
+        for component in self.components:
+            component.build()
+
+    def objection(self) -> str | None:
+        """Why no trial could be graded, so that the agent is not worth calling."""
+        if not self.graders:
+            return "this task cannot be graded: it has no graders, and neither has `defaults`"
+        for turn, expected in [(None, self.task.expected), *enumerate((t.expected for t in self.task.turns), 1)]:
+            graders, subject = [each for each in self.graders if each.turn == turn], f"turn {turn}" if turn else "it"
+            if turn and expected != Expected() and not graders:
+                return f"this task cannot be graded: {subject} expects something, but has no graders"
+            if expected.tool_calls is not None and not any(each.may_check_calls for each in graders):
+                return f"this task cannot be graded: {subject} expects tool calls, but has no tool_calls grader"
+        for grader in self.graders:
+            if reason := grader.component.objection(grader.view_of(self.task)):
+                where = f" on turn {grader.turn}" if grader.turn else ""
+                return f"this task cannot be graded by {grader.spec.type}{where}: {reason}"
+        reason = self.agent.objection(self.task)
+        return reason and f"the agent cannot run this task: {reason}"

@@ -1,0 +1,54 @@
+"""What a run must have before its first call: variables, keys and prices."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from pytest_agenteval.records.source import Place
+from pytest_agenteval.suite.component import Component
+from pytest_agenteval.suite.job import Job
+
+
+class Missing(NamedTuple):
+    component: Component
+    place: Place
+    variable: str
+    is_credential: bool
+
+    @property
+    def message(self) -> str:
+        name = self.variable
+        if self.is_credential:
+            fix = "Set it, or use --agenteval-mode=auto to skip the suite in jobs that have no keys."
+            return f"the variable {name} is empty or not set. {fix}"
+        fix = f"Set it, give a default with ${{{name}:-value}}, or write $${{ for a literal ${{."
+        return f"the variable {name} is not set. {fix}"
+
+
+def unset_variables(will_call: Mapping[Component, bool]) -> list[Missing]:
+    """Those that the settings name. A component that will make no call needs no credential."""
+    return [
+        Missing(component, place, name, is_credential)
+        for component, calls in will_call.items()
+        for place, name, is_credential in component.unset_variables
+        if calls or not is_credential
+    ]
+
+
+def missing_credentials(will_call: Mapping[Component, bool]) -> list[Missing]:
+    """Those that built components would have taken from the environment by default."""
+    return [
+        Missing(component, component.place, component.missing_credential, True)
+        for component, calls in will_call.items()
+        if calls and component.missing_credential
+    ]
+
+
+def unpriced(jobs: Iterable[Job]) -> list[Component]:
+    """The components whose calls have no known price. Asking loads the price table, before it can hold up a trial."""
+    paying = dict.fromkeys(
+        component
+        for job in jobs
+        for component in job.components
+        if (not job.agent_spec.has_prices if component is job.agent else component.own_requests)
+    )
+    return [component for component in paying if not component.priced]
