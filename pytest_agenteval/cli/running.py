@@ -43,7 +43,7 @@ def run_command(context: click.Context, /, **given: Any) -> None:
 @click.pass_context
 def check_command(context: click.Context, /, **given: Any) -> None:
     """Test the suite and its graders, without calling the agent."""
-    from pytest_agenteval.plugin.check import Check
+    from pytest_agenteval.cli.check import Check
 
     arguments = ["-q", "-n0", "--agenteval-mode=run", *_arguments(context, given)]
     context.exit(pytest.main(arguments, plugins=[Command(context.meta["typed"]), Check()]))
@@ -68,7 +68,7 @@ def _arguments(context: click.Context, given: dict[str, Any]) -> list[str]:
     # The project's own addopts may well say -m "not agenteval".
     arguments = [*whole, f"--agenteval-config={suite}", "-m", "agenteval", *["-v"] * verbosity]
     for flag in FLAGS:
-        values = given.get(flag.name.replace("-", "_"))
+        values = given.get(flag.field)
         if values is True:
             arguments.append(f"--agenteval-{flag.name}")
             continue

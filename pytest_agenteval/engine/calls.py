@@ -10,8 +10,6 @@ import random
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from pytest_agenteval.engine.clock import Clock, TimedOut, seconds
-from pytest_agenteval.engine.keys import may_be_stale
 from pytest_agenteval.engine.link import RunLink
 from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.records.context import Request
@@ -21,7 +19,9 @@ from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.storage.cache import Reply
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.suite.job import Job
+from pytest_agenteval.suite.keys import may_be_stale
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.clock import Clock, TimedOut, seconds
 from pytest_agenteval.support.targets import describe
 
 T = TypeVar("T")

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pytest_agenteval.engine.calls import Calls
-from pytest_agenteval.engine.clock import watched
-from pytest_agenteval.engine.threads import TrialThread
 from pytest_agenteval.records.context import Request
 from pytest_agenteval.records.notes import BlockedLoopWarning
 from pytest_agenteval.records.output import AgentOutput
 from pytest_agenteval.records.trial import GradeRecord, Step, now
 from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.suite.component import Component
+from pytest_agenteval.support.clock import watched
 from pytest_agenteval.support.targets import is_ours
+from pytest_agenteval.support.threads import TrialThread
 
 T = TypeVar("T")
 # A step that takes this long is not just computing; this much of them in all is worth a warning.

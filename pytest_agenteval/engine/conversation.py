@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_agenteval.agents import reported
-from pytest_agenteval.engine.clock import seconds
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.grading import grade
 from pytest_agenteval.records.context import Request
@@ -13,6 +12,7 @@ from pytest_agenteval.records.output import AgentOutput, Message
 from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.clock import seconds
 
 
 async def converse(context: Context) -> None:

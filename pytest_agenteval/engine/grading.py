@@ -6,11 +6,11 @@ import numbers
 from collections.abc import Sequence
 
 from pytest_agenteval.engine.context import Context
-from pytest_agenteval.engine.loop import pass_on_cancellation
 from pytest_agenteval.records.errors import EvalError, FatalError
 from pytest_agenteval.records.output import AgentOutput, Grade, PossibleCrash
 from pytest_agenteval.records.trial import GradeRecord
 from pytest_agenteval.suite.job import Grader
+from pytest_agenteval.support.loop import pass_on_cancellation
 from pytest_agenteval.support.targets import describe
 
 

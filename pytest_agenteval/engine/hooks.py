@@ -4,11 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.engine.clock import Clock
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import HookWarning, Note
 from pytest_agenteval.suite.settings import Hooks
 from pytest_agenteval.support import jsondata, process
+from pytest_agenteval.support.clock import Clock
 
 
 async def run_hook(hooks: Hooks, event: str, fields: dict[str, Any], cwd: Path, note: Callable[[Note], None]) -> None:

@@ -4,8 +4,8 @@ import asyncio
 import math
 from collections import Counter, defaultdict, deque
 
-from pytest_agenteval.engine.clock import seconds
 from pytest_agenteval.suite.settings import Execution
+from pytest_agenteval.support.clock import seconds
 from pytest_agenteval.support.text import dollars
 
 WINDOW_SECONDS = 5.0

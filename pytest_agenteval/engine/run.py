@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 from pytest_agenteval.analysis.gate import Baseline, decide
 from pytest_agenteval.analysis.summary import summarize
-from pytest_agenteval.engine.ledger import Ledger, Place
 from pytest_agenteval.engine.limits import Limits
 from pytest_agenteval.engine.link import Json, Ticket
 from pytest_agenteval.engine.plan import AgentPlan, Plan
@@ -19,6 +18,7 @@ from pytest_agenteval.records.notes import Note
 from pytest_agenteval.records.results import RunHeader, RunResult, Shard
 from pytest_agenteval.records.trial import now
 from pytest_agenteval.storage.cache import ReplyCache
+from pytest_agenteval.storage.ledger import Ledger, Place
 from pytest_agenteval.storage.store import Selection, Store, StoredRun
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support import jsondata

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from pytest_agenteval.engine.keys import Keys
-from pytest_agenteval.engine.loop import pass_on_cancellation
-from pytest_agenteval.engine.threads import Inbox, TrialThread
 from pytest_agenteval.records.notes import HookWarning, Note
+from pytest_agenteval.suite.keys import Keys
 from pytest_agenteval.suite.load import Suite
+from pytest_agenteval.support.loop import pass_on_cancellation
 from pytest_agenteval.support.redact import Redactor
 from pytest_agenteval.support.targets import describe
+from pytest_agenteval.support.threads import Inbox, TrialThread
 
 
 @dataclass(kw_only=True, repr=False)

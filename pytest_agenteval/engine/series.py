@@ -13,14 +13,14 @@ from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.conversation import converse
 from pytest_agenteval.engine.hooks import run_hook
 from pytest_agenteval.engine.link import RunLink
-from pytest_agenteval.engine.loop import pass_on_cancellation
 from pytest_agenteval.engine.runtime import Runtime
-from pytest_agenteval.engine.threads import Inbox, TrialThread
 from pytest_agenteval.engine.trial import Producer, run_trial
 from pytest_agenteval.records.notes import Note
 from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.loop import pass_on_cancellation
+from pytest_agenteval.support.threads import Inbox, TrialThread
 
 _claim_numbers = itertools.count()
 

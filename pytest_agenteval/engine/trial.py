@@ -6,17 +6,18 @@ import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator
 from typing import Any
 
-from pytest_agenteval.engine import capture, workspace
+from pytest_agenteval.engine import capture
 from pytest_agenteval.engine.calls import BrokenConversation
-from pytest_agenteval.engine.clock import Clock, seconds
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.grading import grade, weighted_score
-from pytest_agenteval.engine.keys import may_be_stale
-from pytest_agenteval.engine.loop import pass_on_cancellation
 from pytest_agenteval.records.errors import EvalError, FatalError
 from pytest_agenteval.records.trial import Transcript, Trial, now
 from pytest_agenteval.suite.job import SETUP_PARAMETERS
+from pytest_agenteval.suite.keys import may_be_stale
+from pytest_agenteval.support import folders
+from pytest_agenteval.support.clock import Clock, seconds
 from pytest_agenteval.support.files import absolute
+from pytest_agenteval.support.loop import pass_on_cancellation
 from pytest_agenteval.support.targets import describe
 
 # Sets the context's `output`, as an agent's conversation does.
@@ -59,22 +60,22 @@ async def run_trial(context: Context, produce: Producer) -> Trial:
 @contextlib.asynccontextmanager
 async def _workspace(context: Context, trial: Trial) -> AsyncIterator[None]:
     assert context.task.workspace is not None
-    folder = context.workspace = workspace.create(context.task.id)
+    folder = context.workspace = folders.create(context.task.id)
     try:
         await _copy_in(context, context.task.workspace.copy)
-        workspace.write_files(context.task.workspace.files, folder)
+        folders.write_files(context.task.workspace.files, folder)
         yield
     finally:
         if context.runtime.keep_workspaces:
             trial.workspace = str(folder)
         else:
-            await workspace.in_thread(workspace.remove, folder)
+            await folders.in_thread(folders.remove, folder)
 
 
 async def _copy_in(context: Context, source: str | None) -> None:
     if source is not None and context.workspace:
         with context.clock.paused():
-            await workspace.in_thread(workspace.copy_into, absolute(context.base_dir, source), context.workspace)
+            await folders.in_thread(folders.copy_into, absolute(context.base_dir, source), context.workspace)
 
 
 async def _set_up(context: Context) -> Steps | None:

@@ -114,7 +114,7 @@ class Collection:
         config, options, suite = self._config, self._options, files.builder.suite
         files.builder.validate([case.entry for case in self._collected[files].values()])
         names = [agent.name for agent in suite.agents if agent.name]
-        for name in set(options.agents).difference(names) if len(self._collected) == 1 else ():
+        for name in set(options.agent).difference(names) if len(self._collected) == 1 else ():
             files.problems.add(suite.place_of("agents"), f"there is no agent {name!r}. {suggest(name, names)}")
         if files.problems:
             return None

@@ -14,6 +14,8 @@ import pytest
 from pytest_agenteval.records import limits
 
 MODES = ("run", "skip", "auto")
+# Whoever types one of these options is asking for an evaluation.
+DEMANDS = ("fail-under", "baseline", "tags", "exclude-tags", "agent", "resume")
 
 
 def rate(text: str) -> float:
@@ -57,6 +59,10 @@ class Flag(NamedTuple):
     help: str
     parse: Callable[[str], Any] = str
     repeats: bool = False
+
+    @property
+    def field(self) -> str:
+        return self.name.replace("-", "_")
 
 
 FLAGS = (
@@ -105,12 +111,12 @@ class Options:
     fail_under: float | None
     tags: list[str]
     exclude_tags: list[str]
-    agents: list[str]
+    agent: list[str]
     trials: int | None
     concurrency: int | None
     no_cache: bool
     replay: bool
-    resume: str
+    resume: str | None
     db: Path | None
     baseline: Path | None
     shard: tuple[int, int] | None
@@ -147,37 +153,20 @@ def _read(config: pytest.Config) -> Options:
     def path(given: str | None, start: Path = config.invocation_params.dir) -> Path | None:
         return Path(os.path.normpath(start / os.path.expanduser(given))) if given else None
 
-    def names(option: str) -> list[str]:
-        return [name.strip() for given in get(option) or () for name in given.split(",") if name.strip()]
+    def value(flag: Flag) -> Any:
+        given = get(flag.field)
+        if flag.repeats:
+            return [name.strip() for names in given or () for name in names.split(",") if name.strip()]
+        return path(given) if flag.metavar in ("PATH", "DIR") else given
 
-    ini_folder = config.inipath.parent if config.inipath else config.rootpath
+    ini_folder, invoked = config.inipath.parent if config.inipath else config.rootpath, config.invocation_params
     # In addopts these are defaults, which must not fail a run of the unit tests alone.
-    demands = tuple(
-        f"--agenteval-{name}" for name in ("fail-under", "baseline", "tags", "exclude-tags", "agent", "resume")
-    )
+    demands = tuple(f"--agenteval-{name}" for name in DEMANDS)
     options = Options(
-        command=next(
-            (each.typed for each in config.invocation_params.plugins or () if isinstance(each, Command)), None
-        ),
+        command=next((each.typed for each in invoked.plugins or () if isinstance(each, Command)), None),
         config=path(get("config")) or path(config.getini("agenteval_config"), ini_folder),
-        requires_tasks=bool(get("config"))
-        or any(str(arg).startswith(demands) for arg in config.invocation_params.args),
-        fail_under=get("fail_under"),
-        tags=names("tags"),
-        exclude_tags=names("exclude_tags"),
-        agents=names("agent"),
-        trials=get("trials"),
-        concurrency=get("concurrency"),
-        no_cache=get("no_cache"),
-        replay=get("replay"),
-        resume=get("resume") or "",
-        db=path(get("db")),
-        baseline=path(get("baseline")),
-        shard=get("shard"),
-        output_dir=path(get("output_dir")),
-        base_dir=path(get("base_dir")),
-        mode=get("mode") or config.getini("agenteval_mode"),
-        keep_workspaces=get("keep_workspaces"),
+        requires_tasks=bool(get("config")) or any(str(arg).startswith(demands) for arg in invoked.args),
+        **{flag.field: value(flag) for flag in FLAGS} | {"mode": get("mode") or config.getini("agenteval_mode")},
     )
     if options.mode not in MODES:
         raise pytest.UsageError(f"agenteval_mode is {options.mode!r}; choose from {', '.join(MODES)}")

@@ -5,7 +5,6 @@ from typing import Any
 
 import pytest
 
-from pytest_agenteval.engine.keys import may_be_stale
 from pytest_agenteval.engine.plan import AgentPlan, Plan
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.items import Case
@@ -16,6 +15,7 @@ from pytest_agenteval.records.notes import FixtureWarning, Note, StaleReplyWarni
 from pytest_agenteval.suite import needs
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.suite.job import Job
+from pytest_agenteval.suite.keys import may_be_stale
 from pytest_agenteval.suite.load import Entry
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import public

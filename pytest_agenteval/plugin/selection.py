@@ -36,7 +36,7 @@ def filtered_out(case: Case, options: Options) -> bool:
     return bool(
         (options.tags and tags.isdisjoint(options.tags))
         or not tags.isdisjoint(options.exclude_tags)
-        or (options.agents and case.agent.name not in options.agents)
+        or (options.agent and case.agent.name not in options.agent)
     )
 
 

@@ -12,7 +12,6 @@ import pytest
 
 from pytest_agenteval.engine.hooks import run_hook
 from pytest_agenteval.engine.limits import Limits
-from pytest_agenteval.engine.loop import BackgroundLoop
 from pytest_agenteval.engine.plan import Plan
 from pytest_agenteval.engine.run import Run
 from pytest_agenteval.plugin import publishing, status, terminal
@@ -29,6 +28,7 @@ from pytest_agenteval.storage.cache import ReplyCache
 from pytest_agenteval.storage.store import Selection, Store, StoredRun, StoreError
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import absolute, relative
+from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.text import plural
 
 NAME = "agenteval-session"
@@ -74,7 +74,7 @@ class Session:
         store = self._store(path)
         if not self._earlier:
             self._earlier = {
-                run.header.agent_name: run for run in history.take_over(store, self._options.resume, suite_name)
+                run.header.agent_name: run for run in history.take_over(store, self._options.resume or "", suite_name)
             }
         selection = jsondata.dump(next(iter(self._earlier.values())).selection)
         self._options = self._options.resuming(selection, self._config.rootpath)

@@ -1,8 +1,6 @@
 """One suite's files, as pytest's collection meets them."""
 
 import fnmatch
-import os
-import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -17,16 +15,13 @@ from pytest_agenteval.plugin.builtin import catalog_for
 from pytest_agenteval.plugin.options import Options, options_of
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.build import Builder
-from pytest_agenteval.suite.load import Entry, Suite, flatten, read_suite, read_tasks
-from pytest_agenteval.suite.peek import DATA_SUFFIXES, SUITE_NAMES, is_suite, modules_named_in, peek
+from pytest_agenteval.suite.load import Entry, Suite, read_suite, read_tasks
+from pytest_agenteval.suite.loose import holds_tasks, loose_files
+from pytest_agenteval.suite.peek import DATA_SUFFIXES, modules_named_in, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec, TaskSource
-from pytest_agenteval.suite.yamlfile import read_documents
 from pytest_agenteval.support.files import absolute, relative
 from pytest_agenteval.support.redact import Redactor
-
-USUAL_TASK = re.compile(r"(?m)^(?:- +)?(?:id|input) *:")
-KEY_IN_A_LIST = re.compile(r"""(?s)\A(?:\s*(?:#[^\n]*|---)\n)*\s*[-\[].*\b(?:id|input)["']? *:""")
 
 
 class SuiteFiles:
@@ -84,7 +79,7 @@ class SuiteFiles:
         if self.suite and self.suite.files:
             return [file] if file in self.suite.files else []
         # There is no telling which files a broken suite meant, and its error must not go unseen.
-        return [file] if self.problems and _holds_tasks(file) else []
+        return [file] if self.problems and holds_tasks(file) else []
 
     def run_key(self, agent: AgentSpec) -> str:
         return f"{self.key}@{agent.name}"
@@ -154,26 +149,4 @@ class SuiteFiles:
         if self.is_named and config.args_source is pytest.Config.ArgsSource.ARGS:
             given = (absolute(config.invocation_params.dir, arg.partition("::")[0]) for arg in config.args)
             roots = [self.path.parent if path == self.path else path for path in given]
-        for root in roots:
-            candidates = [root] if root.is_file() else []
-            for folder, names, files in os.walk(root):
-                names[:] = sorted(name for name in names if self._may_hold_loose_files(Path(folder, name)))
-                candidates += [Path(folder, name) for name in sorted(files) if not name.startswith(".")]
-            yield from (file for file in candidates if file != self.path and _holds_tasks(file))
-
-    def _may_hold_loose_files(self, folder: Path) -> bool:
-        if folder.name.startswith(".") or self._is_passed_over(folder.name) or (folder / "pyvenv.cfg").exists():
-            return False
-        return not any(is_suite(folder / name) and folder / name != self.path for name in SUITE_NAMES)
-
-
-def _holds_tasks(file: Path) -> bool:
-    if file.suffix not in (".yaml", ".yml"):
-        return False
-    if USUAL_TASK.search(text := peek(file)):
-        return True  # without parsing a large file twice
-    try:
-        entries = flatten(read_documents(file, Problems()))
-    except SuiteError:
-        return KEY_IN_A_LIST.match(text) is not None  # so that its mistake is reported
-    return any(isinstance(entry, dict) and entry.keys() & {"id", "input"} for entry, _ in entries)
+        return (file for root in roots for file in loose_files(root, self.path, self._is_passed_over))

@@ -12,12 +12,9 @@ import pytest
 from _pytest.logging import LogCaptureHandler
 
 from pytest_agenteval.engine.capture import Router
-from pytest_agenteval.engine.keys import Keys
-from pytest_agenteval.engine.loop import BackgroundLoop
 from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.engine.scheduler import Scheduler
 from pytest_agenteval.engine.series import Series
-from pytest_agenteval.engine.threads import serve
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.ahead import Lookahead, would_be_refused
 from pytest_agenteval.plugin.channel import RemoteSession
@@ -31,9 +28,12 @@ from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.job import Job
+from pytest_agenteval.suite.keys import Keys
 from pytest_agenteval.support.garbage import seldom_collected
 from pytest_agenteval.support.imports import importing_from
+from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.redact import secrets_in
+from pytest_agenteval.support.threads import serve
 
 TEARDOWN_SECONDS = 20
 

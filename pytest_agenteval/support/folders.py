@@ -1,4 +1,4 @@
-"""A fresh folder for each trial."""
+"""Makes, fills and removes the folders that serve as workspaces."""
 
 import asyncio
 import os

@@ -4,12 +4,12 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_agenteval.engine.workspace import folder_digest
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.suite.load import Suite, watched_files
 from pytest_agenteval.suite.settings import Settings
 from pytest_agenteval.support.files import absolute, file_digest, relative
+from pytest_agenteval.support.folders import folder_digest
 from pytest_agenteval.support.jsondata import digest
 from pytest_agenteval.support.redact import public
 from pytest_agenteval.support.targets import is_ours

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pytest_agenteval.engine.link import Json
 from pytest_agenteval.records.notes import Note, StorageWarning
 from pytest_agenteval.records.results import TaskResult
 from pytest_agenteval.records.trial import Trial, TrialFigures, now
@@ -14,6 +13,7 @@ from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.storage.store import Store
 from pytest_agenteval.support import jsondata
 
+Json = dict[str, Any]
 Place = tuple[str, int]  # a task's id and a trial's index
 
 
