@@ -1,9 +1,14 @@
 """Which trial starts next in this process, and when."""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Iterable
 from typing import Protocol
+
+# The slots open over at most a tenth of a second.
+RAMP_STEPS = 50
+RAMP_STEP_SECONDS = 0.002
 
 
 class Work(Protocol):
@@ -23,7 +28,7 @@ class Scheduler:
     """
 
     def __init__(self, slots: int) -> None:
-        self._slots = slots
+        self._slots, self._open = slots, 0
         self._waiting: deque[Work] = deque()
         self._running: dict[asyncio.Task[None], tuple[Work, int]] = {}
         self._cancelled: set[Work] = set()
@@ -34,6 +39,8 @@ class Scheduler:
 
     def submit(self, works: Iterable[Work]) -> None:
         self._waiting.extend(works)
+        if not self._open:
+            self._open_more()
         self._fill()
 
     def cancel(self, work: Work) -> None:
@@ -48,8 +55,15 @@ class Scheduler:
         while self._running:
             await asyncio.wait(self._running)
 
+    def _open_more(self) -> None:
+        """Trials that start together end together, and then all wait for each other's turn on the loop, every time."""
+        self._open = min(self._open + math.ceil(self._slots / RAMP_STEPS), self._slots)
+        if self._open < self._slots:
+            asyncio.get_running_loop().call_later(RAMP_STEP_SECONDS, self._open_more)
+        self._fill()
+
     def _fill(self) -> None:
-        while self._waiting and len(self._running) < self._slots:
+        while self._waiting and len(self._running) < self._open:
             work = self._waiting[0]
             if work in self._cancelled or (index := work.next_trial()) is None:
                 self._waiting.popleft()

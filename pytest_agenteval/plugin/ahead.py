@@ -40,7 +40,7 @@ class Lookahead:
         item, needs = head, fixtures.needs(head, job)
         while item in self._next and not needs.per_test:
             item, following = self._next[item]
-            if following.job is None:
+            if following.job is None or following.series:
                 continue
             if following.files is not case.files or not set(following.job.fixture_names) <= values.keys():
                 return
@@ -50,10 +50,11 @@ class Lookahead:
                     return
             except EvalError:
                 return  # its own setup will say why
-            yield item, following, ready
+            if not _would_be_refused(item):
+                yield item, following, ready
 
 
-def would_be_refused(item: pytest.Item) -> bool:
+def _would_be_refused(item: pytest.Item) -> bool:
     """Ask the `pytest_runtest_setup` hooks ahead of time, since a task that one of them skips must make no call."""
     assert item.parent is not None
     if _SETUP_HOOKS not in item.parent.stash:

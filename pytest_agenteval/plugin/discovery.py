@@ -12,6 +12,7 @@ import pytest
 
 from pytest_agenteval.plugin.options import options_of
 from pytest_agenteval.suite.peek import DATA_SUFFIXES, SUITE_NAMES, is_suite, modules_named_in
+from pytest_agenteval.support.garbage import seldom_collected
 
 if TYPE_CHECKING:
     from pytest_agenteval.plugin.collect import Collection
@@ -39,7 +40,8 @@ class Discovery:
     @cached_property
     def _collection(self) -> "Collection":
         """The rest of the plugin, and its dependencies, load here: when there turns out to be a suite."""
-        from pytest_agenteval.plugin.collect import Collection
+        with seldom_collected():
+            from pytest_agenteval.plugin.collect import Collection
 
         return Collection.of(self._session)
 

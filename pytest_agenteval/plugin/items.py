@@ -7,6 +7,7 @@ from typing import Any
 
 import pytest
 
+from pytest_agenteval.engine.series import Series
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.outcome import failure_of
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
@@ -25,6 +26,9 @@ class Case:
     entry: Entry
     agent: AgentSpec
     job: Job | None = None  # from the end of collection, unless the task is to be skipped
+    series: Series | None = (
+        None  # from the start of its trials, perhaps by an earlier item, until it has waited for them
+    )
 
     @property
     def run_key(self) -> str:
@@ -51,6 +55,10 @@ def _task() -> None:
 class TaskItem(pytest.Function):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.stash[_CASE].entry.place.line - 1, self.name
+
+    def setup(self) -> None:
+        if not self.stash[_CASE].series:  # or else an earlier item has set up the same session fixtures
+            super().setup()
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
         return failure_of(self, excinfo)

@@ -16,7 +16,7 @@ from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.engine.scheduler import Scheduler
 from pytest_agenteval.engine.series import Series
 from pytest_agenteval.plugin import fixtures
-from pytest_agenteval.plugin.ahead import Lookahead, would_be_refused
+from pytest_agenteval.plugin.ahead import Lookahead
 from pytest_agenteval.plugin.channel import RemoteSession
 from pytest_agenteval.plugin.host import Host
 from pytest_agenteval.plugin.items import Case
@@ -47,7 +47,6 @@ class Worker:
             f: Scheduler(each.suite.settings.execution.concurrency) for f, each in self._runtimes.items()
         }
         self._ready: dict[pytest.Item, tuple[Job, dict[str, Any]]] = {}  # set up, with its fixtures' values
-        self._started: dict[pytest.Function, Series] = {}  # perhaps by an earlier item, and not yet waited for
         self._outcomes: dict[pytest.Item, Outcome] = {}  # of trials that have ended, until the item is reported
         self._reported: set[pytest.Item] = set()  # another plugin may run one again
         self._stopped = False
@@ -80,7 +79,7 @@ class Worker:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_setup(self, item: pytest.Function) -> None:
         """Fill in the fixtures that settings name. Only then is it known what else a tool of theirs needs."""
-        if item in self._started or not (case := self._cases.get(item)) or not case.job:
+        if not (case := self._cases.get(item)) or not case.job or case.series:
             return
         values = {name: fixtures.value(item, name) for name in case.job.fixture_names}
         job = case.job.with_fixtures(values)
@@ -99,14 +98,12 @@ class Worker:
         if (case := self._cases.get(item := pyfuncitem)) is None:
             return None
         self._router.attach()
-        if item not in self._started:
-            self._start(item, case, *self._ready.pop(item))
-        series = self._started[item]
+        series = case.series or self._start(item, case, *self._ready.pop(item))
         if not self._stopped:
             serve(series.inbox)
         if self._schedulers[case.files].has_backlog:
             self._loop.give_way()
-        del self._started[item]
+        case.series = None
         refusal = series.refusal if item in self._outcomes else "session stopped"
         outcome = self._outcomes.setdefault(item, Outcome())
         item.user_properties[:] = dict([*item.user_properties, *outcome.properties]).items()
@@ -182,14 +179,13 @@ class Worker:
                 self._until_another_suite.enter_context(contextlib.redirect_stdout(sys.stdout))
                 self._until_another_suite.enter_context(contextlib.redirect_stderr(sys.stderr))
 
-    def _start(self, head: pytest.Function, case: Case, job: Job, values: dict[str, Any]) -> None:
+    def _start(self, head: pytest.Function, case: Case, job: Job, values: dict[str, Any]) -> Series:
         runtime, is_rerun, batch = self._runtimes[case.files], head in self._reported, [(head, case, job)]
         if runtime.suite.settings.execution.concurrency > 1 and not is_rerun:
-            ahead = self._lookahead.after(head, case, job, values)
-            batch += (each for each in ahead if each[0] not in self._started and not would_be_refused(each[0]))
-        own_turn = bool(fixtures.needs(head, job).per_test)
+            batch += self._lookahead.after(head, case, job, values)
+        own_turn, started = bool(fixtures.needs(head, job).per_test), []
         for item, each_case, each_job in batch:
-            self._started[item] = Series(
+            each_case.series = Series(
                 job=each_job,
                 run=self._host.run(each_case.run_key),
                 runtime=runtime,
@@ -198,7 +194,9 @@ class Worker:
                 own_turn=own_turn,
                 is_rerun=is_rerun,
             )
-        self._loop.soon(self._schedulers[case.files].submit, [self._started[item] for item, _, _ in batch])
+            started.append(each_case.series)
+        self._loop.soon(self._schedulers[case.files].submit, started)
+        return started[0]
 
     def _done(self, item: pytest.Item, series: Series, trials: list[Trial]) -> None:
         """Called on the loop's thread."""
@@ -211,14 +209,11 @@ class Worker:
         self, item: pytest.Function, case: Case, call: pytest.CallInfo[None], report: pytest.TestReport
     ) -> None:
         """Tell the run of an item that ended without its trials: a skip counts for nothing, a failure as errors."""
-        is_rerun, series, outcome = (
-            item in self._reported,
-            self._started.pop(item, None),
-            self._outcomes.pop(item, None),
-        )
+        is_rerun, outcome = item in self._reported, self._outcomes.pop(item, None)
         self._reported.add(item)
-        if series:
-            self._withdraw(case, series)
+        if case.series:
+            self._withdraw(case)
+            case.series = None
         elif outcome:  # it waited for its trials, which the run has recorded
             report.duration = outcome.seconds
             if call.excinfo and call.excinfo.errisinstance(TaskFailed):
@@ -233,24 +228,22 @@ class Worker:
             reason = self._runtimes[case.files].redactor.text(reason)
             self._host.run(case.run_key).lose(case.task_id, f"in pytest's {call.when}: {reason}")
 
-    def _withdraw(self, case: Case, series: Series) -> None:
-        series.withdrawn = True
-        self._loop.soon(self._schedulers[case.files].cancel, series)
-        series.inbox.put(None)
+    def _withdraw(self, *cases: Case) -> None:
+        for case in reversed(cases):  # the last first, so that none takes a slot that another frees
+            if series := case.series:
+                series.withdrawn = True
+                self._loop.soon(self._schedulers[case.files].cancel, series)
+                series.inbox.put(None)
 
     def _stop(self) -> None:
         """The controller was interrupted, or is gone. Called on the channel's thread."""
         self._stopped = True
-        self._withdraw_all()
-
-    def _withdraw_all(self) -> None:
-        for item, series in reversed(self._started.copy().items()):  # the last first, so that none takes a freed slot
-            self._withdraw(self._cases[item], series)
+        self._withdraw(*self._cases.values())
 
     def _end_trials(self) -> None:
         """Before any fixture is torn down, since trials may be using it."""
         with self._signals.held():
-            self._withdraw_all()
+            self._withdraw(*self._cases.values())
             for scheduler in self._schedulers.values():
                 self._signals.wait_for(self._loop.start(scheduler.idle()), TEARDOWN_SECONDS)
             self._find_footing()

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from http.cookiejar import CookieJar, DefaultCookiePolicy
+from http.cookiejar import CookieJar
 from typing import Any, cast
 
 import httpx
@@ -60,6 +60,13 @@ def origin(url: httpx.URL) -> str:
     return f"{url.scheme}://{url.netloc.decode()}"
 
 
+class _NoCookies(CookieJar):
+    """A client serves one trial after another, and nothing may pass between them."""
+
+    def extract_cookies(self, response: Any, request: Any) -> None:
+        pass
+
+
 class Clients:
     """A client for each request in flight, kept for the next request to the same origin.
 
@@ -97,7 +104,7 @@ class Clients:
             trust_env=not _is_loopback(url.host),  # a proxy cannot reach this machine's loopback
             timeout=None,  # the engine has its own
             limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=())),  # none may pass from one trial to the next
+            cookies=_NoCookies(),
             follow_redirects=True,
             max_redirects=MOST_REDIRECTS,
             event_hooks={"response": [_refuse_unsafe_redirect]},
