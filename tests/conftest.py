@@ -45,6 +45,7 @@ def project(pytester, server, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p agenteval -p xdist")
     monkeypatch.setenv("COLUMNS", "160")
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)  # it would hide output that is never flushed
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     project = Project(pytester, server)
     yield project
@@ -53,6 +54,12 @@ def project(pytester, server, monkeypatch):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         process.communicate() if process.stdout and not process.stdout.closed else process.wait()
+
+
+@pytest.fixture
+def fakes(monkeypatch):
+    """Lets a project's code import this folder's `fakes`, in a subprocess too."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
 
 
 @pytest.fixture(params=["0", "2"], ids=["serial", "xdist"])

@@ -54,6 +54,11 @@ def eventually(condition, seconds=30):
         time.sleep(0.02)
 
 
+def is_alive(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return state.strip()[:1] not in ("", "Z")
+
+
 class Project:
     def __init__(self, pytester, server):
         self.pytester, self.server, self.path = pytester, server, pytester.path

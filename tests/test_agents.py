@@ -1,11 +1,11 @@
 """The http, command and python agents."""
 
 import json
-import os
 import sys
 
 import pytest
-from harness import eventually, python, task, tasks
+from fakes import skip_ahead_once_there_is
+from harness import eventually, is_alive, python, task, tasks
 from servers import Raw, chat
 
 NASTY = '{{7*7}} {# ${UNSET_HOME} "q" $(echo hi) {{.System}} \\ \n 中文 🙂'
@@ -92,19 +92,20 @@ def test_a_failing_command_shows_its_stderr_and_a_missing_one_stops_the_run(proj
     assert project.summary()["total_trials"] == 1
 
 
-@pytest.mark.parametrize(("ending", "status"), [("", "passed"), ("sleep 60", "error")])
+@pytest.mark.parametrize(("ending", "status"), [("", "passed"), ("touch stuck; sleep 600", "error")])
 def test_a_command_leaves_no_child_behind_and_bad_bytes_are_replaced(project, ending, status):
     script = f"sleep 60 & echo $! > pid; printf 'a\\377'; {ending}"
     project.suite(
         [task("a", expected="a\ufffd")],
-        agent={"type": "command", "config": {"command": "sh", "args": ["-c", script], "timeout": "1500ms"}},
+        agent={"type": "command", "config": {"command": "sh", "args": ["-c", script]}},
     )
 
-    project.run()
+    with skip_ahead_once_there_is(project.path / "stuck"):
+        project.run()
 
     assert project.statuses() == {"a": status}
     pid = (project.path / "pid").read_text().strip()
-    eventually(lambda: os.popen(f"ps -o stat= -p {pid}").read().strip()[:1] in ("", "Z"), 5)
+    eventually(lambda: not is_alive(pid))
 
 
 def test_output_past_the_limit_is_refused(project):

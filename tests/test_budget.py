@@ -70,11 +70,11 @@ def test_what_a_task_cost_before_a_hook_skipped_it_is_still_spent(project):
     project.write(
         "conftest.py",
         """
-        import os, pytest, time
+        import harness, os, pytest
         def pytest_runtest_setup(item):
             if item.name == "good-1":
-                while os.path.getsize("done") < 2:
-                    time.sleep(0.01)
+                # Asked ahead of time, it fails for want of the file, so it skips only once the trial has run.
+                harness.eventually(lambda: os.path.getsize("done") == 2)
                 pytest.skip()
         """,
     )

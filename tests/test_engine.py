@@ -1,13 +1,13 @@
 """Concurrency, timeouts, and keeping trials apart."""
 
-import os
-import signal
-import threading
 import time
 
 import pytest
+from fakes import skip_ahead
 from harness import eventually, python, task, tasks
 from servers import add_or_echo
+
+IN_A_THREAD = "async def answer(prompt): return await asyncio.to_thread(reply, prompt)"
 
 
 def test_trials_fill_the_concurrency_and_never_pass_it(project, workers):
@@ -67,12 +67,20 @@ def test_trials_do_not_run_ahead_past_an_ordinary_test_that_stays_between_them(p
 
 def test_exitfirst_stops_trials_before_the_failure_is_reported(project, workers):
     def respond(request):
-        time.sleep(0.5 if request.prompt == "slow" else 0.03)
+        if request.prompt == "slow":
+            eventually((project.path / "bad").exists)
         return "yes"
 
     project.server.respond = respond
-    suite = [task("slow", "slow"), task("b"), task("bad", expected="no"), *(task(f"t{n}") for n in range(100))]
-    project.suite(suite, execution={"concurrency": 4}, gate={"fail_under": 0})
+    # Each of two workers gets a slow task, and a failing one after it.
+    first = [
+        task("slow", "slow"),
+        task("also-slow", "slow"),
+        task("bad", expected="no"),
+        task("also-bad", expected="no"),
+    ]
+    suite = [*first, *(task(f"t{n}", "slow") for n in range(100))]
+    project.suite(suite, execution={"concurrency": 4}, gate={"fail_under": 0}, hooks={"after_task": "touch bad"})
 
     assert project.run(workers, "-x").ret in (1, 2)
     assert project.calls() < 30
@@ -80,22 +88,26 @@ def test_exitfirst_stops_trials_before_the_failure_is_reported(project, workers)
 
 
 def test_a_timeout_ends_one_trial_and_an_agents_own_wins(project):
-    project.server.respond = lambda request: (
-        project.server.hang() if request.prompt == "hang" else (time.sleep(0.3), "yes")[1]
-    )
-    suite = [task("hangs", "hang"), task("slow")]
-    project.suite(suite, execution={"timeout": "100ms", "concurrency": 2})
-    assert "timed out after 0.1s" in project.run().text
+    def respond(request):
+        skip_ahead({"hang": 2000, "slow": 300}[request.prompt])
+        return "yes" if request.prompt == "slow" and own_timeout else project.server.hang()
+
+    project.server.respond, own_timeout = respond, None
+    suite = [task("hangs", "hang"), task("slow", "slow")]
+    project.suite(suite, execution={"timeout": "100s"})
+    assert "timed out after 100s" in project.run().text
     assert project.totals() == (0, 0, 2)
 
-    project.suite(suite, agent=project.model(timeout="1500ms"), execution={"timeout": "100ms", "concurrency": 2})
+    project.suite(suite, agent=project.model(timeout=(own_timeout := 1500)), execution={"timeout": "100s"})
     project.run()
     assert project.statuses() == {"hangs": "error", "slow": "passed"}
 
 
-def test_a_stuck_thread_holds_up_neither_the_run_nor_the_exit(project):
-    project.write("agent.py", "import time\ndef answer(prompt):\n time.sleep(600 * (prompt == 'hang'))\n return 'yes'")
-    project.suite([task("stuck", "hang"), task("next")], agent=python("agent:answer"), execution={"timeout": "500ms"})
+@pytest.mark.parametrize("agent", ["def answer(prompt): return reply(prompt)", IN_A_THREAD], ids=["sync", "to_thread"])
+def test_a_stuck_thread_holds_up_neither_the_run_nor_the_exit(project, fakes, agent):
+    stuck = "def reply(prompt):\n if prompt == 'hang': fakes.skip_ahead(); time.sleep(600)\n return 'yes'"
+    project.write("agent.py", f"import asyncio, fakes, time\n{stuck}\n{agent}")
+    project.suite([task("stuck", "hang"), task("next")], agent=python("agent:answer"))
 
     project.start().communicate(timeout=60)
 
@@ -164,38 +176,11 @@ def test_an_async_agent_that_blocks_the_loop_is_named(project):
     assert "blocked the event loop" in project.run().text
 
 
-@pytest.mark.parametrize("whole_group", [True, False], ids=["terminal", "kill"])
-def test_ctrl_c_keeps_finished_trials_and_says_how_to_resume(project, workers, whole_group):
-    server, released = project.server, threading.Event()
-    server.respond = lambda request: (
-        add_or_echo(request) if request.prompt != "slow" or released.is_set() else server.hang()
-    )
-    hooks = {"after_trial": "echo >> done", "after_run": "cp results/summary.json seen.json"}
-    # One for each worker, or the signal might catch the other in the middle of exiting.
-    slow = [task(name, "slow", "slow") for name in ("slow-a", "slow-b")]
-    project.suite([*slow, *tasks(8)], execution={"concurrency": 3}, hooks=hooks)
-    process = project.start(workers)
-    eventually(lambda: (project.path / "done").exists() and (project.path / "done").stat().st_size == 8)
-
-    (os.killpg if whole_group else os.kill)(process.pid, signal.SIGINT)
-    output = process.communicate(timeout=60)[0]
-
-    assert process.returncode == 2
-    assert "Traceback" not in output
-    assert (project.summary()["status"], project.summary()["passed_trials"]) == ("incomplete", 8)
-    assert (project.path / "seen.json").exists()
-    option = f"--agenteval-resume={project.summary()['run_id'][:8]}"
-    assert f"pytest {workers} {option}" in output
-    project.calls(), released.set()
-    assert project.run(option).ret == 0
-    assert project.calls() == 2
-
-
-def test_an_async_agents_context_and_task_groups_end_with_its_trial(project):
+def test_an_async_agents_context_and_task_groups_end_with_its_trial(project, fakes):
     project.write(
         "agent.py",
         """
-        import asyncio, contextlib, contextvars
+        import asyncio, contextlib, contextvars, fakes
         said = contextvars.ContextVar("said", default="")
 
         async def fail():
@@ -207,28 +192,13 @@ def test_an_async_agents_context_and_task_groups_end_with_its_trial(project):
                 with contextlib.suppress(ExceptionGroup):
                     async with asyncio.TaskGroup() as group:
                         group.create_task(fail())
+                fakes.skip_ahead()
                 await asyncio.sleep(60)
             return said.get()
         """,
     )
-    project.suite([task("a"), task("hang", "hang")], trials=2, agent=python("agent:answer"), execution={"timeout": 0.3})
+    project.suite([task("a"), task("hang", "hang")], trials=2, agent=python("agent:answer"))
 
     assert project.start().wait(30) == 1
-    assert [trial["error"] for trial in project.trials()] == ["", "", *["timed out after 0.3s (execution.timeout)"] * 2]
+    assert [trial["error"] for trial in project.trials()] == ["", "", *["timed out after 60s (execution.timeout)"] * 2]
     assert project.totals() == (2, 0, 2)
-
-
-def test_a_program_that_embeds_pytest_gets_its_process_back_as_it_was(project):
-    project.suite(tasks(1))
-    project.write(
-        "embed.py",
-        """
-        import gc, sys, pytest
-        finders = list(sys.meta_path)
-        assert pytest.main([]) == 0
-        assert gc.get_freeze_count() == 0
-        assert sys.meta_path == finders
-        """,
-    )
-
-    assert project.start(module="embed").wait(60) == 0

@@ -89,6 +89,20 @@ CASES = [
     (script("""print('{"pass": false, "reason": "said "hi""}')"""), {}, "x", "failed", 0),
     (script("""print('{"score": 0.4}')"""), {}, "x", "error", 0),
     (grader("command", command="./nonesuch") | {"negate": True}, {}, "x", "error", 0),
+    (script("exit(1)") | {"negate": True}, {}, "x", "passed", 1),
+    (script("exit('no match')") | {"negate": True}, {}, "x", "passed", 1),
+    (script("assert 0"), {}, "x", "failed", 0),
+    *(
+        (crashing | {"negate": True}, {}, "x", "error", 0)
+        for crashing in (
+            *map(script, ("1/0", "assert 0", "not python", "import os; os.kill(os.getpid(), 9)")),
+            grader("command", command=sys.executable, args=["missing.py"]),
+            *(
+                grader("command", command="sh", args=["-c", line])
+                for line in ("sh -c 'kill -9 $$'; exit $?", "nonesuch")
+            ),
+        )
+    ),
     (grader("python", target="checks:asserts"), {"text": "x"}, "x", "passed", 1),
     (grader("python", target="checks:returns"), {}, "Grade(0.5, True)", "passed", 0.5),
     (grader("python", target="checks:returns"), {}, "False", "failed", 0),

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+from fakes import skip_ahead_once_there_is
 from harness import task, tasks
 
 EVENTS = [f"{when}_{what}" for what in ("run", "task", "trial") for when in ("before", "after")]
@@ -38,12 +39,12 @@ def test_a_failing_hook_is_a_warning_that_never_shows_the_command(project):
     hooks = {
         "before_run": "echo oops >&2; exit 3 # hooks.example/T0P",
         "after_run": "echo bye",
-        "before_task": "sleep 60",
-        "timeout": "300ms",
+        "before_task": "touch stuck; sleep 600",
     }
     project.suite(tasks(1), hooks=hooks)
 
-    result = project.run("-W", "error")
+    with skip_ahead_once_there_is(project.path / "stuck"):
+        result = project.run("-W", "error")
 
     assert result.ret == 0
     result.stdout.fnmatch_lines(

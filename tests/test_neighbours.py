@@ -77,7 +77,12 @@ def test_a_task_that_pytest_timeout_ends_is_an_error(project, run):
     project.server.respond = lambda request: project.server.hang() if request.prompt == "hang" else add_or_echo(request)
     project.suite([task("hangs", "hang"), *tasks(4)], gate={"fail_under": 0.5})
 
-    assert run("-p", "timeout", "--timeout=1.5")[0] == 1
+    project.write(
+        "conftest.py",
+        "import pytest\ndef pytest_collection_modifyitems(items):\n items[0].add_marker(pytest.mark.timeout(0.5))",
+    )
+
+    assert run("-p", "timeout")[0] == 1
     assert (project.totals(), project.summary()["status"]) == ((4, 0, 1), "incomplete")
 
 

@@ -3,9 +3,10 @@
 import os
 import pty
 import re
+import select
 import xml.etree.ElementTree as ElementTree
 
-from harness import grader, task, tasks
+from harness import eventually, grader, task, tasks
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from servers import error
@@ -162,12 +163,16 @@ def test_the_live_line_moves_on_a_terminal_and_is_in_no_log(project, monkeypatch
     os.close(terminal)
 
     with open(screen, "rb", buffering=0) as output:
-        seen = b""
-        while b"2/3 trials | 50.0% passed | spend unknown" not in seen or b"left" not in seen:
-            seen += output.read(4096)
+        seen = bytearray()
+
+        def has_shown(*texts):
+            while select.select([output], [], [], 0)[0] and not all(text in seen for text in texts):
+                seen.extend(output.read(4096))
+            return all(text in seen for text in texts)
+
+        eventually(lambda: has_shown(b"2/3 trials | 50.0% passed | spend unknown", b"left"))
         server.closing.set()
-        while b"short test summary" not in seen:
-            seen += output.read(4096)
+        eventually(lambda: has_shown(b"short test summary"))
         process.wait(30)
 
     assert b"trials |" not in seen.partition(b"FAILURES")[2]

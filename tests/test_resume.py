@@ -8,7 +8,7 @@ import sqlite3
 from collections import Counter
 
 import pytest
-from harness import grader, task, tasks
+from harness import grader, python, task, tasks
 from servers import add_or_echo, error
 
 from pytest_agenteval.storage.store import Store
@@ -187,3 +187,53 @@ def test_a_verdict_is_not_kept_once_its_graders_file_has_changed(project, used, 
 
     project.write(file, texts[1])
     assert project.run("--agenteval-resume=last").ret == 1
+
+
+def test_a_resume_whose_fixture_fails_does_not_pass_on_the_old_trials(project, workers):
+    project.write("agent.py", "def answer(prompt): return 'yes'")
+    project.suite([task("a"), task("b")], agent=python("agent:answer"), gate={"fail_under": 1})
+    assert project.run(workers).ret == 0
+    project.write("agent.py", "def answer(prompt): return 'broken'")
+    project.write("conftest.py", "import pytest\n@pytest.fixture(scope='session', autouse=True)\ndef database(): 1/0")
+
+    result = project.run(workers, "--agenteval-resume=last")
+
+    assert "GATE PASSED" not in result.text
+    assert (result.ret, project.totals(), statuses(project)) == (1, (0, 0, 2), ["incomplete"])
+    assert project.cli("baseline", "last").exit_code == 2
+
+
+@pytest.mark.parametrize("option", ["--agenteval-fail-under=0.9", "--agenteval-baseline=b.json"])
+def test_a_resumed_run_keeps_the_gate_that_its_command_line_gave(project, workers, option):
+    project.suite(tasks(8), gate={"fail_under": 0.1})
+    project.run()
+    project.cli("baseline", "last", "-o", "b.json")
+    project.server.respond = lambda request: "1"
+    assert project.run(option).ret == 1
+
+    assert project.run(workers, "--agenteval-resume=last").ret == 1
+    assert project.run("--agenteval-resume=last", "--agenteval-fail-under=0.1").ret == ("baseline" in option)
+
+
+def test_a_run_that_was_started_without_the_cache_is_resumed_without_it(project):
+    project.suite(tasks(1), cache={"enabled": True})
+    project.run()
+    project.server.respond = lambda request: error(500)
+    project.run("--agenteval-no-cache")
+
+    assert project.run("--agenteval-resume=last").ret == 1
+
+
+@pytest.mark.parametrize("agent", ["model", "http"])
+def test_a_changed_judge_costs_only_its_own_calls(project, workers, agent):
+    def suite(rubric):
+        graders = [grader("llm", rubric="stays"), grader("llm", rubric=rubric)]
+        project.suite(tasks(2), agent=getattr(project, agent)(), graders=graders, judge=project.judge())
+
+    project.server.respond = judged
+    suite("first")
+    assert (project.run(workers).ret, project.calls()) == (0, 6)
+
+    suite("now it is wrong")
+    assert project.run(workers, "--agenteval-resume=last").ret == 1
+    assert ["now it is wrong" in request.prompt for request in project.server.requests] == [True, True]

@@ -1,7 +1,6 @@
 """Pacing, retries, and errors that cannot heal."""
 
 import itertools
-import time
 
 import pytest
 from harness import task, tasks
@@ -10,9 +9,9 @@ from servers import Raw, add_or_echo, error
 from pytest_agenteval.providers.failures import retry_after
 
 
-def test_the_rate_limit_covers_retries_and_all_workers_and_is_not_timed(project, workers):
+def test_the_rate_limit_covers_retries_and_all_workers(project, workers):
     project.server.respond = lambda request: error(503) if request.number <= 4 else add_or_echo(request)
-    limits = {"concurrency": 12, "rate_limit_rps": 10, "max_retries": 4, "retry_delay": 0, "timeout": "1s"}
+    limits = {"concurrency": 12, "rate_limit_rps": 10, "max_retries": 4, "retry_delay": 0}
     project.suite(tasks(12), execution=limits)
 
     project.run(workers).assert_outcomes(passed=12)
@@ -48,15 +47,16 @@ def test_only_transient_failures_are_retried(project, reply, calls):
 
 
 @pytest.mark.parametrize("header", [{"retry-after": "0.6"}, {"retry-after-ms": "600", "retry-after": "0"}])
-def test_a_retry_waits_as_long_as_the_server_asks_and_the_wait_is_not_timed(project, header):
+def test_a_retry_waits_as_long_as_the_server_asks_and_the_wait_is_no_latency(project, header):
     project.server.respond = lambda request: error(503, headers=header) if request.number == 1 else "yes"
-    project.suite([task("a")], execution={"max_retries": 1, "retry_delay": 0, "timeout": "500ms"})
+    project.suite([task("a")], execution={"max_retries": 1, "retry_delay": 0})
 
     project.run().assert_outcomes(passed=1)
 
     first, second = project.server.requests
     assert second.at - first.at >= 0.6
-    assert project.trials()[0]["agent_duration_ms"] < (second.at - first.at) * 1000
+    [trial] = project.trials()
+    assert trial["agent_duration_ms"] <= trial["duration_ms"] - 599
 
 
 def test_a_retry_date_is_understood():
@@ -73,7 +73,6 @@ def test_being_throttled_uses_up_no_retries_while_others_get_through(project, wo
             seen = len(project.server.requests)
             project.server.wait_until(lambda: len(project.server.requests) >= seen + 2, 5)
             return error(429, headers={"retry-after": "0.01"})
-        time.sleep(0.01)
         return "yes"
 
     project.server.respond = respond

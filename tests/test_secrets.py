@@ -123,3 +123,39 @@ def test_a_secret_is_masked_wherever_it_came_from(project, monkeypatch, source):
     assert "***" in json.dumps(project.trials())
     assert TOKEN not in shown
     assert base64.b64encode(f"u:{TOKEN}".encode()).decode() not in shown
+
+
+@pytest.mark.parametrize(
+    "word",
+    "duration grader_type exact_match expected trials_per_task total_tokens assistant tool_call agenteval".split(),  # noqa: SIM905
+)
+def test_a_secret_that_spells_one_of_our_own_words_changes_no_figure(project, monkeypatch, word):
+    def figures():
+        project.run("--agenteval-baseline=b.json")
+        trials = project.trials()
+        assert all(trial["agent_duration_ms"] >= 20 for trial in trials)
+        steps = [[step["type"], step["role"]] for trial in trials for step in trial["transcript"]["steps"]]
+        graders = [grade["grader_type"] for trial in trials for grade in trial["grades"]]
+        return project.totals(), project.summary()["usage"], project.summary()["comparison"], steps, graders
+
+    project.server.respond = lambda request: (project.server.closing.wait(0.02), "yes")[1]
+    project.suite([task("a"), task("b", expected="no")], trials=2, cache={"enabled": True})
+    project.run()
+    project.cli("baseline", "last", "-o", "b.json")
+    without = figures()
+    monkeypatch.setenv("SORT_KEY", word)
+    project.run("--cache-clear")
+    project.calls()
+
+    assert (figures(), project.calls()) == (without, 0)
+
+
+def test_a_secret_is_masked_as_a_key_of_the_users_own_data(project, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    project.server.respond = lambda request: {"text": "yes", "quotas": {KEY: 1}}
+    project.suite([task("a")], agent=project.http(), cache={"enabled": True, "dir": "cache"})
+
+    project.run()
+
+    assert project.trials()[0]["agent_output"]["metadata"]["quotas"] == {"***": 1}
+    assert not (project.path / "cache").exists()

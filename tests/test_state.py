@@ -50,7 +50,7 @@ def test_the_teardown_runs_and_the_transcript_stays_whatever_happens(project, ki
     project.write(
         "shop.py",
         f"""
-        import time
+        import fakes, time
 
         {kind} fresh(task):
             yield
@@ -61,12 +61,12 @@ def test_the_teardown_runs_and_the_transcript_stays_whatever_happens(project, ki
             return eval(prompt)
         """,
     )
-    endings = {"raises": "1/0", "hangs": "time.sleep(5)", "dirty": "'ok'"}
+    endings = {"raises": "1/0", "hangs": "fakes.skip_ahead(), time.sleep(5)", "dirty": "'ok'"}
     suite = [
         {"id": name, "turns": [{"prompt": "'ok'"}, {"prompt": ending}], "expected": {"text": "ok"}}
         for name, ending in endings.items()
     ]
-    project.suite(suite, agent=python("shop:agent"), defaults={"setup": "shop:fresh"}, execution={"timeout": "700ms"})
+    project.suite(suite, agent=python("shop:agent"), defaults={"setup": "shop:fresh"})
 
     project.run()
 

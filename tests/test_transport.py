@@ -80,8 +80,43 @@ def test_compressed_and_legacy_encodings_are_read_and_a_closed_connection_is_rep
         "gbk": Raw(200, "你好".encode("gbk"), {"content-type": "text/plain; charset=gbk"}, hang_up=True),
     }
     project.server.respond = lambda request: replies[request.prompt]
-    project.suite(
-        [task(name, name, "你好") for name in replies], agent=project.http(), hooks={"after_trial": "sleep 0.2"}
-    )
+    project.suite([task(name, name, "你好") for name in replies], agent=project.http())
 
     project.run().assert_outcomes(passed=2)
+
+
+GOODBYE = b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+
+
+@pytest.mark.parametrize("farewell", [GOODBYE, b""], ids=["408", "silence"])
+@pytest.mark.parametrize("crossing", [False, True], ids=["idle", "as the next request comes"])
+def test_a_connection_that_the_server_has_closed_costs_no_trial(project, monkeypatch, farewell, crossing):
+    class OneRequestEach(Handler):
+        def handle(self):
+            self.handle_one_request()
+            if crossing:
+                self.rfile.peek(1)
+            self.wfile.write(farewell)
+
+    monkeypatch.setattr("pytest_agenteval.providers.transport.ROUND_TRIP_SECONDS", 60)
+    project.server.RequestHandlerClass = OneRequestEach
+    project.suite(tasks(5))
+
+    project.run().assert_outcomes(passed=5)
+
+    assert project.calls() == 5
+
+
+def test_a_request_that_the_server_may_have_worked_on_is_not_sent_again(project, monkeypatch):
+    def respond(request):
+        if request.prompt == "crash":
+            raise ConnectionError
+        return "yes"
+
+    monkeypatch.setattr("pytest_agenteval.providers.transport.ROUND_TRIP_SECONDS", 0)
+    project.server.respond = respond
+    project.suite([task("on a new connection", "crash"), task("fine"), task("on a used one", "crash")])
+
+    project.run()
+
+    assert (project.totals(), project.calls()) == ((1, 0, 2), 3)

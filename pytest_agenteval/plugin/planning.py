@@ -21,12 +21,14 @@ from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import public
 from pytest_agenteval.support.text import some, suggest
 
+_FIXTURES_TOLD = pytest.StashKey[set[str]]()
+
 
 class Planner:
     def __init__(self, files: SuiteFiles, cases: Cases, config: pytest.Config) -> None:
         self._files, self._cases, self._rootdir = files, cases, config.rootpath
         self._builder, self._suite, self._options = files.builder, files.builder.suite, files.options
-        self._skipped = ""
+        self._skipped, self._told = "", config.stash.setdefault(_FIXTURES_TOLD, set())
 
     def plan(self, uncollected: dict[str, list[Entry]], shard: dict[str, Any] | None) -> Plan | None:
         """Give each case its job, or else skip them all, or else add to the suite's problems and return None.
@@ -123,6 +125,7 @@ class Planner:
             once = []
 
     def _left_out_fixtures(self) -> Iterator[Note]:
+        """Each is named once in a session, however many suites and agents there are."""
         left_out = (
             name
             for item, case in self._cases.items()
@@ -130,7 +133,8 @@ class Planner:
             for name in fixtures.autouse(item).left_out
             if name not in item.fixturenames
         )
-        if names := sorted(set(left_out)):
+        if names := sorted(set(left_out) - self._told):
+            self._told.update(names)
             yield FixtureWarning.note(
                 f"these autouse fixtures do not apply to tasks, whose trials run outside any one test: {some(names)}."
                 " To apply one, give it session scope, or name it in `fixtures`"
