@@ -62,7 +62,10 @@ def test_ordinary_tests_run_beside_dealt_tasks(project):
     project.suite(tasks(7), execution={"concurrency": 2})
     project.write("test_unit.py", "import pytest\n@pytest.mark.parametrize('n', range(30))\ndef test_n(n): pass")
 
-    project.run("-n2", "--cache-clear").assert_outcomes(passed=37)
+    result = project.run("-n2", "--cache-clear")
+
+    result.assert_outcomes(passed=37)
+    assert result.errlines == []
 
     assert [run["status"] for run in json.loads(project.cli("list", "--json").stdout)] == ["complete"]
 

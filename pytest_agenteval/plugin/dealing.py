@@ -21,7 +21,7 @@ def take_over_scheduling(config: pytest.Config, announced: Announcement, tell: T
     distributed: Any = config.pluginmanager.get_plugin("dsession")
     if type(stock := distributed.sched) is not LoadScheduling:
         return None
-    distributed.sched = dealer = Dealer(config, announced, tell)
+    distributed.sched = dealer = Dealer(config, distributed.log, announced, tell)
     for node in stock.nodes:
         dealer.add_node(node)
     return dealer
@@ -42,8 +42,8 @@ class Dealer(LoadScheduling):  # type: ignore[misc]
     collection: list[str] | None
     maxschedchunk: int | None
 
-    def __init__(self, config: pytest.Config, announced: Announcement, tell: Tell) -> None:
-        super().__init__(config)
+    def __init__(self, config: pytest.Config, log: Any, announced: Announcement, tell: Tell) -> None:
+        super().__init__(config, log)
         self._announced, self._tell = announced, tell
         self._tasks: set[int] = set()
         self.orphans: list[int] = []  # a dead worker's share, until another can take it whole
