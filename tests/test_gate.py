@@ -195,7 +195,7 @@ def test_check_warns_of_a_missing_baseline(project):
 
 
 def test_a_json_report_serves_as_a_baseline_and_a_partial_run_does_not_make_one(project):
-    project.suite(tasks(2, 1))
+    project.suite(tasks(7, 1))
     project.run()
 
     assert project.run(f"--agenteval-baseline={project.report_path()}", "-k", "not good-0").ret == 0

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from servers import chat
 
-from pytest_agenteval.graders.numeric import numbers
+from pytest_agenteval.graders.numbers import numbers_in
 
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
 CHECKS = [{"pattern": "(?i)ssn", "must_not_match": True}, {"pattern": "thanks"}, {"max_words": 3}, {"min_words": 2}]
@@ -99,7 +99,7 @@ CASES = [
             grader("command", command=sys.executable, args=["missing.py"]),
             *(
                 grader("command", command="sh", args=["-c", line])
-                for line in ("sh -c 'kill -9 $$'; exit $?", "nonesuch")
+                for line in ("sh -c 'kill -9 $$'; exit $?", "nonesuch", "grep -E '(hi'", "python -c 1/0 2>&1")
             ),
         )
     ),
@@ -273,7 +273,7 @@ def test_pairwise_asks_in_both_orders(project, prefers, status, score):
     st.decimals(-(10**12), 10**12, places=2), st.sampled_from(["{}", "{:,}", "It costs {:,}.", "({})", "答案是{}。"])
 )
 def test_a_number_is_read_however_it_is_written(number, form):
-    assert numbers(form.format(number)) == [number]
+    assert [each.value for each in numbers_in(form.format(number))] == [number]
 
 
 def test_a_grader_of_another_provider_does_not_get_the_judges_key(project):

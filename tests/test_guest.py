@@ -180,25 +180,36 @@ LAZY_AGENTS = {
     "in a function": ("helpers.py", "def answer(prompt):\n import helpers\n return helpers.REPLY"),
     "in a folder": ("lib/helpers.py", "def answer(prompt):\n from lib import helpers\n return helpers.REPLY"),
     "on a path of its own": (
-        "src/helpers.py",
-        "import pathlib, sys\nsys.path.append(str(pathlib.Path(__file__).parent / 'src'))\n"
+        "../src/helpers.py",
+        "import pathlib, sys\nsys.path.append(str(pathlib.Path(__file__).parent / '../src'))\n"
         "def answer(prompt):\n import helpers\n return helpers.REPLY",
     ),
 }
 
 
 @pytest.mark.parametrize(("file", "agent"), LAZY_AGENTS.values(), ids=LAZY_AGENTS)
-def test_each_suite_imports_its_own_helpers_whenever_it_does_so(project, workers, file, agent):
+def test_each_suite_imports_its_own_helpers_whenever_it_does_so(project, file, agent):
     for name, reply in (("a", "yes"), ("b", "broken"), ("c", None)):
+        project.write(f"{name}/evals/agent.py", agent)
+        project.suite([task("t")], file=f"{name}/evals/eval.yaml", name=name, agent=python("agent:answer"))
         if reply:
-            project.write(f"{name}/{file}", f"REPLY = {reply!r}")
+            project.write(f"{name}/evals/{file}", f"REPLY = {reply!r}")
+
+    project.run()
+
+    statuses = [project.report(f"{name}/evals/results")["task_results"][0]["trials"][0]["status"] for name in "abc"]
+    assert statuses == ["passed", "failed", "error"]
+
+
+def test_helpers_that_a_conftest_has_imported_are_not_another_suites(project, workers):
+    file, agent = LAZY_AGENTS["in a folder"]
+    project.write("a/conftest.py", "from lib import helpers")
+    for name, reply in (("a", "yes"), ("b", "broken")):
+        project.write(f"{name}/{file}", f"REPLY = {reply!r}")
         project.write(f"{name}/agent.py", agent)
         project.suite([task("t")], file=f"{name}/eval.yaml", name=name, agent=python("agent:answer"))
 
-    project.run(workers)
-
-    statuses = [project.report(f"{name}/results")["task_results"][0]["trials"][0]["status"] for name in "abc"]
-    assert statuses == ["passed", "failed", "error"]
+    project.run(workers).assert_outcomes(passed=1, failed=1)
 
 
 def test_a_suite_and_the_ordinary_tests_each_keep_their_own_helpers(project):
@@ -211,3 +222,14 @@ def test_a_suite_and_the_ordinary_tests_each_keep_their_own_helpers(project):
     project.run().assert_outcomes(passed=1, failed=1)
 
     assert project.summary("evals/results")["failed_trials"] == 1
+
+
+def test_a_task_that_a_hook_fails_makes_no_call(project):
+    project.write(
+        "conftest.py", "def pytest_runtest_setup(item):\n if item.name == 'b': raise RuntimeError('needs a GPU')"
+    )
+    project.suite([task("a"), task("b")], execution={"concurrency": 2})
+
+    project.run().assert_outcomes(passed=1, errors=1)
+
+    assert project.calls() == 1

@@ -237,3 +237,14 @@ def test_a_changed_judge_costs_only_its_own_calls(project, workers, agent):
     suite("now it is wrong")
     assert project.run(workers, "--agenteval-resume=last").ret == 1
     assert ["now it is wrong" in request.prompt for request in project.server.requests] == [True, True]
+
+
+def test_a_task_that_a_resume_skips_is_not_reported_with_its_old_trials(project):
+    project.suite([task("a"), task("b")])
+    project.run()
+    project.write("conftest.py", "import pytest\ndef pytest_runtest_setup(item): item.name == 'b' and pytest.skip()")
+
+    project.run("--agenteval-resume=last")
+
+    stored = json.loads(project.cli("report", "last", "--format", "json").stdout)
+    assert [each["task"]["id"] for each in stored["task_results"]] == ["a"]

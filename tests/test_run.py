@@ -133,8 +133,8 @@ def test_a_dead_workers_slots_are_freed_and_only_its_trials_in_flight_are_lost(s
     async def main():
         evaluation = Evaluation(Service(), 3, store=store)
         run = evaluation.run
-        assert (await run.admit("gw0:1", "t0", 0, "print"))["verdict"] == "go"
-        waiting = asyncio.create_task(run.admit("gw1:1", "t1", 0, "print"))
+        assert (await run.admit("gw0:1", "t0", 0, ["print"]))["verdict"] == "go"
+        waiting = asyncio.create_task(run.admit("gw1:1", "t1", 0, ["print"]))
         await asyncio.sleep(1)
         assert not waiting.done()
         run.worker_died("gw0")

@@ -116,7 +116,7 @@ def test_a_models_mistakes_go_back_to_it_and_its_turns_go_back_unchanged(project
     assert turn == first["choices"][0]["message"]
     starts = ["Error: unknown tool", "Error: invalid arguments", "Error: invalid arguments: $.id", "shipped"]
     assert all(result["content"].startswith(start) for result, start in zip(results, starts, strict=True))
-    assert len(project.trials()[0]["transcript"]["steps"]) == 10
+    assert len(project.trials()[0]["transcript"]["steps"]) == 11
 
 
 def test_results_come_from_the_task_then_the_function(project):

@@ -24,6 +24,7 @@ class ChatAgent(ModelSettings):
     max_steps: Annotated[int, Field(ge=1)] = 10
 
     own_requests: ClassVar = True
+    ignores: ClassVar = ("params",)
 
     def _connect(self, model: Model) -> None:
         self._model = model
@@ -53,6 +54,8 @@ class ChatAgent(ModelSettings):
         for _ in range(self.max_steps):
             reply = await self._model.ask(context, system, history, _usable, self._toolbox.specs)
             history += reply.turn
+            if reply.reasoning:
+                context.record("reasoning", "assistant", reply.reasoning)
             calls += [_record(call, context) for call in reply.server_calls]
             if not reply.paused and not (reply.calls and self.tools):
                 # With no tools of ours (they may be in `extra_body`), the calls themselves are the answer.
@@ -95,8 +98,10 @@ class AnthropicAgent(ChatAgent):
 
 def _usable(reply: ModelReply) -> ModelReply:
     # Reasoning can use up the whole cap. Graded as an empty answer, that would pass every "must not" check.
-    if reply.cut_off and (reply.calls or not reply.answer.strip()):
+    if reply.cut_off and (reply.calls or not reply.text.strip()):
         raise EvalError(f"the reply was cut off before it held an answer ({reply.stop_reason}); check max_tokens")
+    if reply.reasoning and not (reply.text.strip() or reply.calls or reply.refused or reply.paused):
+        raise EvalError("the reply holds reasoning, and no answer")
     return reply
 
 

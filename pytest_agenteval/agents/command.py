@@ -6,7 +6,7 @@ from typing import Literal
 
 from pytest_agenteval.agents.reported import from_json, request_body
 from pytest_agenteval.records.context import TrialContext
-from pytest_agenteval.records.errors import EvalError, FatalError
+from pytest_agenteval.records.errors import CommandFailed, EvalError, FatalError
 from pytest_agenteval.records.fields import Name, Timeout
 from pytest_agenteval.records.output import AgentOutput
 from pytest_agenteval.records.task import TaskInput
@@ -26,6 +26,10 @@ class CommandAgent:
     output: Literal["text", "json"] = "text"
     timeout: Timeout | None = None
 
+    @property
+    def ignores(self) -> tuple[str, ...]:
+        return ("tool_results",) if self.input == "json" else ("tool_results", "system", "params")
+
     async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
         if self.input == "json":
             stdin = jsondata.encode(request_body(input, context))
@@ -41,7 +45,7 @@ class CommandAgent:
         except process.CannotStart as error:
             raise FatalError(str(error)) from None
         if done.status:
-            raise EvalError(f"the command exited with status {done.status}\n{done.stderr.strip()}".strip())
+            raise CommandFailed(f"the command exited with status {done.status}\n{done.stderr.strip()}".strip())
         facts = {"stderr": done.stderr, "exit_code": 0}
         if self.output == "text":
             return AgentOutput(done.stdout.strip(), metadata=facts)

@@ -1,26 +1,30 @@
 """An agent behind any HTTP API."""
 
+import functools
 import json
 import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from pydantic import Field
+import httpx
+from pydantic import BeforeValidator, Field
 
 from pytest_agenteval.agents.reported import from_json, request_body
+from pytest_agenteval.agents.template import NAMES, Template
 from pytest_agenteval.providers.failures import raise_for_status
-from pytest_agenteval.providers.transport import Clients, make_headers, parse_url
+from pytest_agenteval.providers.transport import Clients, Response
 from pytest_agenteval.records.context import TrialContext
 from pytest_agenteval.records.errors import EvalError
-from pytest_agenteval.records.fields import Data, Timeout
+from pytest_agenteval.records.fields import Data, Timeout, listed
 from pytest_agenteval.records.output import AgentOutput
 from pytest_agenteval.records.task import TaskInput
-from pytest_agenteval.support import jsondata, placeholders
-from pytest_agenteval.support.text import suggest
+from pytest_agenteval.support import jsondata
 
-NAMES = ("Prompt", "System", "Messages", "Params", "ConversationID")
-WITHOUT_DOT = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
-STRING_OR_PLACEHOLDER = re.compile(rf'"(?:[^"\\]|\\.)*"|{placeholders.PLACEHOLDER.pattern}')
+Statuses = Annotated[list[Annotated[int, Field(ge=200, le=599)]], BeforeValidator(listed)]
+# Fields that come with an error, and hold no answer.
+ENVELOPE = re.compile(r"(?i)error\w*|status\w*|code|type|message|details?|ok|success|timestamp|path|\w*id")
+# Only those that stand for a character which JSON could as well have held as it is.
+ESCAPES = re.compile(r"\\\\|\\/|(?:\\u(?!00[01]|0022|005[cC])[0-9a-fA-F]{4})+")
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -31,63 +35,69 @@ class HttpAgent:
     response_path: str | None = None
     body: Data = None
     body_template: str | None = None
+    accept_status: Statuses = field(default_factory=list)
     timeout: Timeout | None = None
 
     def __post_init__(self) -> None:
-        self._url = parse_url(self.url, "url")
-        self._headers = make_headers(self._url, self.headers)
-        if self.body is not None and self.body_template is not None:
-            raise EvalError("set `body` or `body_template`, not both")
-        used = placeholders.names_in([self.body, self.body_template])
-        # Beside one of ours, another tool's placeholder may be meant for the service.
-        for name in [] if used else placeholders.names_in([self.body, self.body_template], WITHOUT_DOT):
-            raise EvalError(f"{{{{{name}}}}} would be sent as it is. The task's prompt is {{{{.Prompt}}}}")
-        for name in used:
-            if name not in NAMES and not name.startswith("Params."):
-                raise EvalError(f"unknown placeholder {{{{.{name}}}}}. {suggest(name, NAMES)}")
-        if self.body_template is not None:
-            try:
-                _fill_json(self.body_template, lambda name: "")
-            except ValueError as error:
-                raise EvalError(f"`body_template` is not valid JSON: {error}") from None
+        self._template = Template(self.url, self.headers, self.body, self.body_template)
+        used = {name.partition(".")[0].lower() for name in self._template.names}
+        has_own_body = self.body is not None or self.body_template is not None
+        self.ignores = ["tool_results", *(name for name in ("system", "params") if has_own_body and name not in used)]
+
+    def fingerprint(self) -> int | None:
+        # Version 1 of the cache sent these requests with their placeholders as typed, and their forms as JSON.
+        return None if self._template.is_fixed_json else 2
 
     async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
-        body = jsondata.encode(self._body(input, context))
-        response = await context.shared(Clients).send(self.method.upper(), self._url, self._headers, body)
-        raise_for_status(response, self._url)
+        value_of = functools.partial(_value_of, input, context)
+        url, headers, body = self._template.request(value_of, request_body(input, context))
+        cookies = context.memory.setdefault("cookies", httpx.Cookies())
+        response = await context.shared(Clients).send(self.method.upper(), url, headers, body, cookies)
+        # What a guardrail answers is the reply, whatever it looks like.
+        is_rejection = response.status >= 300 and response.status in self.accept_status
+        if not is_rejection:
+            raise_for_status(response, url)
         try:
-            reply = jsondata.parse(response.text)
+            reply, is_json = jsondata.parse(response.text), True
         except ValueError:
-            reply = None
+            reply, is_json = None, False
+        context.memory["previous"] = reply if is_json else response.text
+        fields = reply if isinstance(reply, dict) else {}
         try:
             text = jsondata.lookup(reply, self.response_path or "text")
+            if not (text or is_rejection) and fields.get("error"):
+                raise EvalError(f"the agent gave an error and no text: {jsondata.as_text(fields['error'])}")
         except LookupError:
-            if self.response_path:
-                raise EvalError(f"the reply has no {self.response_path!r}. It is: {response.text}") from None
-            text = response.text
-        return from_json(text, reply if isinstance(reply, dict) else {})
+            if not is_rejection:
+                self._check_whole_body(response, reply, is_json)
+            text = ESCAPES.sub(_unescaped, response.text) if is_json else response.text
+        status = {"status": response.status} if self.accept_status else {}
+        return from_json("" if text is None else text, fields | status)
 
-    def _body(self, input: TaskInput, context: TrialContext) -> Any:
-        given = (input.question, input.system, input.conversation, input.params, context.conversation_id)
-        values = dict(zip(NAMES, given, strict=True))
+    def _check_whole_body(self, response: Response, reply: Any, is_json: bool) -> None:
+        """A reply that is no answer would pass every "must not" check."""
+        if self.response_path:
+            raise EvalError(f"the reply has no {self.response_path!r}. It is: {response.text}")
+        body, says_json = response.text.strip(), "json" in response.headers.get("content-type", "").lower()
+        if says_json and not is_json and body.startswith(("{", "[", '"')):
+            raise EvalError(f"the reply is not whole, valid JSON. It is: {body}")
+        if says_json and (not body or (is_json and reply in (None, {}))):
+            raise EvalError("the reply is empty")
+        error = (reply.get("error") or reply.get("errors")) if isinstance(reply, dict) else None
+        if error and all(ENVELOPE.fullmatch(key) or not value for key, value in reply.items()):
+            raise EvalError(f"the agent gave an error and no text: {jsondata.as_text(error)}")
 
-        def value_of(name: str) -> Any:
-            try:
-                return jsondata.lookup(values, name)
-            except LookupError:
-                raise EvalError(f"the body needs {{{{.{name}}}}}, which this task's input.params lacks") from None
 
-        if self.body_template is not None:
-            return _fill_json(self.body_template, value_of)
-        return request_body(input, context) if self.body is None else placeholders.fill(self.body, value_of)
+def _value_of(input: TaskInput, context: TrialContext, name: str) -> Any:
+    if name.startswith("Previous") and "previous" not in context.memory:
+        return None
+    given = input.question, input.system, input.conversation, input.params, context.conversation_id
+    try:
+        return jsondata.lookup(dict(zip(NAMES, (*given, context.memory.get("previous")), strict=True)), name)
+    except LookupError:
+        source = "the last reply" if name.startswith("Previous") else "this task's input.params"
+        raise EvalError(f"the request needs {{{{.{name}}}}}, which {source} lacks") from None
 
 
-def _fill_json(template: str, value_of: Any) -> Any:
-    """Inside a string, a placeholder adds to its text. Outside one, it stands for a whole JSON value."""
-
-    def filled(match: re.Match[str]) -> str:
-        if match[1]:
-            return json.dumps(value_of(match[1]))
-        return json.dumps(placeholders.fill_text(json.loads(match[0]), value_of))
-
-    return jsondata.parse(STRING_OR_PLACEHOLDER.sub(filled, template))
+def _unescaped(match: re.Match[str]) -> str:
+    return match[0] if match[0] == "\\\\" else str(json.loads(f'"{match[0]}"'))

@@ -15,6 +15,7 @@ class PythonAgent:
     def __init__(self, base_dir: Path, target: Target, timeout: Timeout | None = None) -> None:
         self._function = Function(target, base_dir, PARAMETERS, first="prompt")
         self.fixture_names = self._function.fixture_names
+        self.ignores = [name for name in ("tool_results", "system", "params") if not self._function.takes(name)]
         self.fingerprint = self._function.fingerprint
 
     async def execute(self, input: TaskInput, context: TrialContext) -> Any:

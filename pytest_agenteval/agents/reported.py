@@ -1,15 +1,23 @@
 """What agents that run their own loop are given, and what they report back."""
 
+import dataclasses
+import inspect
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from pytest_agenteval.providers.wire import read_arguments
 from pytest_agenteval.records.context import TrialContext
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import AgentOutput, Message, ToolCall
 from pytest_agenteval.records.task import TaskInput
+from pytest_agenteval.support.imports import is_library
 from pytest_agenteval.support.jsondata import as_text, plain
 
+FRAMEWORKS = ("agents", "anthropic", "langchain_core", "langgraph", "litellm", "openai", "pydantic_ai")
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "mcp_call")
 
 
@@ -38,15 +46,29 @@ def from_json(text: Any, reply: dict[str, Any]) -> AgentOutput:
 
 def to_json(output: Any, input: TaskInput) -> dict[str, Any]:
     """Check what an agent returned, and make it plain data."""
-    if isinstance(output, str):
-        output = AgentOutput(output)
-    if not isinstance(output, AgentOutput) or not isinstance(output.text, str):
-        got = type(output.text if isinstance(output, AgentOutput) else output).__name__
-        raise EvalError(f"the agent's reply is a {got}; return text, or an AgentOutput that holds text")
+    output = output if isinstance(output, AgentOutput) else AgentOutput(output)
+    text = output.text if isinstance(output.text, str) else _structured(output.text)
     messages = [Message(message) for message in plain(output.messages or [])]
     calls = [_call(each) for each in plain(output.tool_calls or [])] or list(_calls_in(new_messages(messages, input)))
     metadata = plain(output.metadata or {})
-    return {"text": str(output.text), "messages": messages, "tool_calls": plain(calls), "metadata": metadata}
+    return {"text": str(text), "messages": messages, "tool_calls": plain(calls), "metadata": metadata}
+
+
+def _structured(reply: Any) -> str:
+    """A pydantic model, a dataclass, a list or a dict, as JSON."""
+    kind = type(reply)
+    fix = "return text, structured data, or an AgentOutput"
+    # A framework's whole result holds the prompt and every step, in which a grader would find anything.
+    if kind.__module__.partition(".")[0] in FRAMEWORKS and is_library(Path(inspect.getfile(kind))):
+        fix = "return the answer that it holds, such as its `output`"
+    elif isinstance(reply, dict) and "text" in reply:
+        fix = 'if "text" is the answer, return that or an AgentOutput'
+    elif isinstance(reply, BaseModel | list | dict) or dataclasses.is_dataclass(kind):
+        try:
+            return as_text(to_jsonable_python(reply, by_alias=False, inf_nan_mode="null"))
+        except ValueError as error:
+            fix = f"it has no JSON form: {error}"
+    raise EvalError(f"the agent's reply is a {kind.__name__}; {fix}")
 
 
 def to_output(data: dict[str, Any]) -> AgentOutput:

@@ -24,10 +24,15 @@ class Tally(NamedTuple):
     passes: int
     trials: int
     content: str
+    graders: str = ""  # a digest; empty if it is not known
 
 
 def tallies(tasks: Iterable[TaskResult]) -> dict[str, Tally]:
-    return {each.id: Tally(each.passes, len(each.trials), content_digest(each.task)) for each in tasks if each.trials}
+    return {
+        each.id: Tally(each.passes, len(each.trials), content_digest(each.task), _graders_digest(each.task))
+        for each in tasks
+        if each.trials
+    }
 
 
 def content_digest(task: Mapping[str, Any]) -> str:
@@ -37,8 +42,23 @@ def content_digest(task: Mapping[str, Any]) -> str:
     return digest(asked, expected, turns, task.get("user"))[:12]
 
 
-def compare(before: Mapping[str, Tally], after: Mapping[str, Tally], unselected: Collection[str] = ()) -> Comparison:
-    """`unselected` tasks are still in the suite, so they are not listed as removed."""
+def _graders_digest(task: Mapping[str, Any]) -> str:
+    if "file" not in task:  # AgentEval's reports show graders in another way
+        return ""
+    return digest([each.get("graders") for each in (task, *task.get("turns", ()))], task.get("pass_threshold"))[:12]
+
+
+def compare(
+    before: Mapping[str, Tally],
+    after: Mapping[str, Tally],
+    unselected: Collection[str] = (),
+    *,
+    picked_for_failing: bool = False,
+) -> Comparison:
+    """`unselected` tasks are still in the suite, so they are not listed as removed.
+
+    Tasks that were picked for having failed tend to do better the next time, with no change at all.
+    """
     pairs: dict[str, Pair] = {}
     added, changed = [], []
     for name, now in after.items():
@@ -53,10 +73,11 @@ def compare(before: Mapping[str, Tally], after: Mapping[str, Tally], unselected:
     moved = {name: (a, m, b, n) for name, (a, m, b, n) in pairs.items() if a * n != b * m}
     broken = [name for name, (a, m, b, _) in moved.items() if a == m and b == 0]
     verdict: Literal["regressed", "improved", "no_evidence"] = "no_evidence"
-    if _at_most(worse, ALPHA) or (broken and _at_most(_chance_of_a_break(kinds), BROKEN_ALPHA)):
+    if _regressed(kinds, worse):
         verdict = "regressed"
-    elif _at_most(better, ALPHA):
+    elif _at_most(better, ALPHA) and not picked_for_failing:
         verdict = "improved"
+    at_worst = Counter((a, m, 0, n) for a, m, _, n in pairs.values())
     # Each task weighs the same on both sides, even if its number of trials has changed.
     weight = sum(count * n for (_, _, _, n), count in kinds.items()) or 1
     rate_before = sum(count * a / m * n for (a, m, _, n), count in kinds.items()) / weight
@@ -78,7 +99,18 @@ def compare(before: Mapping[str, Tally], after: Mapping[str, Tally], unselected:
         removed=[name for name in before if name not in after and name not in left_out],
         changed=changed,
         counts=moved,
+        regraded=[
+            name for name in pairs if before[name].graders not in ("", after[name].graders or before[name].graders)
+        ],
+        can_fail=verdict == "regressed" or _regressed(at_worst, _p_values(at_worst)[0]),
+        breakable=sum(a == m for a, m, _, _ in pairs.values()),
+        picked_for_failing=picked_for_failing,
     )
+
+
+def _regressed(kinds: Mapping[Pair, int], p_value: float) -> bool:
+    has_broken = any(a == m and b == 0 for a, m, b, _ in kinds)
+    return _at_most(p_value, ALPHA) or (has_broken and _at_most(_chance_of_a_break(kinds), BROKEN_ALPHA))
 
 
 def _at_most(chance: float, limit: float) -> bool:
@@ -139,7 +171,12 @@ def _detectable_drop(kinds: Mapping[Pair, int]) -> float:
 
 def explain(comparison: Comparison) -> str:
     """The verdict in plain words."""
-    c = comparison
+    regraded = comparison.regraded
+    differ = f". The graders differ on {plural(len(regraded), 'task')} ({some(regraded, 3)})" if regraded else ""
+    return _verdict_in_words(comparison) + differ
+
+
+def _verdict_in_words(c: Comparison) -> str:
     if not c.paired:
         return "no task is the same in both runs, so there is nothing to compare"
     moved = f"{percent(c.rate_before)} -> {percent(c.rate_after)} on {plural(c.paired, 'paired task')}"
@@ -149,6 +186,8 @@ def explain(comparison: Comparison) -> str:
         return f"regressed: {moved}. Chance is unlikely to explain the drop ({_p(c.p_value)})"
     if c.verdict == "regressed":
         return f"regressed: {moved}. Chance is unlikely to explain that {some(c.broken)} went from all passes to none"
+    if c.picked_for_failing and c.delta > 0:
+        return f"no evidence of a gain: {moved}. These tasks were picked for having failed, so run the whole suite"
     chance = f". Chance can explain that ({_p(min(c.p_value, c.p_value_better))})" if c.delta else ""
     if c.detectable_drop >= c.rate_before:
         reach = "This suite is too small to show a drop reliably; add tasks or trials"

@@ -1,18 +1,31 @@
 """The one place where a run is judged. Exit status and reports only show what is decided here."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from pytest_agenteval.analysis.comparison import Tally, compare, explain, tallies
 from pytest_agenteval.records.results import Check, Comparison, Gate, Summary, TaskResult
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support.text import percent, plural, some
 
-# The tallies of a baseline, or why it could not be read.
-Baseline = Mapping[str, Tally] | str | None
+
+class KnownBaseline(NamedTuple):
+    tallies: Mapping[str, Tally]
+    remark: str = ""  # if it is another agent's
+
+
+Baseline = KnownBaseline | str | None  # or why it could not be read
 
 
 def decide(
-    summary: Summary, tasks: Sequence[TaskResult], rules: GateRules, baseline: Baseline, unselected: Collection[str]
+    summary: Summary,
+    tasks: Sequence[TaskResult],
+    rules: GateRules,
+    baseline: Baseline,
+    unselected: Collection[str],
+    *,
+    replay: bool = False,
 ) -> None:
     """Set the summary's `gate`, and its `comparison` if there is a baseline."""
     checks = list(soundness(summary))
@@ -24,12 +37,16 @@ def decide(
         if isinstance(baseline, str):
             checks.append(Check(name="baseline", passed=False, message=baseline))
         elif baseline is not None:
-            summary.comparison = compare(baseline, tallies(tasks), unselected)
+            summary.comparison = compare(
+                baseline.tallies, tallies(tasks), unselected, picked_for_failing=summary.picked_for_failing
+            )
             checks += baseline_checks(summary.comparison, rules.max_broken_tasks)
-            checks += [*freshness(tasks), *_unpaired_failures(summary.comparison, tasks)]
+            checks += _unpaired_failures(summary.comparison, tasks)
+            checks += [Check(name="agent", passed=None, message=baseline.remark)] if baseline.remark else []
         elif rules.max_broken_tasks is not None:
             message = "max_broken_tasks is not checked: there is no baseline"
             checks.append(Check(name="max_broken_tasks", passed=None, message=message))
+        checks += [] if rules.trusts_cache(replay=replay) else freshness(tasks)
     verdicts = [check.passed for check in checks if check.passed is not None]
     summary.gate = Gate(passed=all(verdicts) if verdicts else None, checks=checks)
 
@@ -38,7 +55,12 @@ def is_green(summary: Summary, rules: GateRules, failed: Iterable[TaskResult], *
     """Whether a run with these failed tasks exits with 0. `lenient` is AgentEval's way: without a gate, it does."""
     if summary.gate.passed is False:
         return False
-    return summary.shard is not None or (lenient and not rules.is_set) or all(rules.covers(t.tags) for t in failed)
+    if summary.shard is not None or (lenient and not rules.is_set):
+        return True
+    # A baseline that could not have failed the run excuses nothing.
+    passed = {check.name for check in summary.gate.checks if check.passed}
+    rules = rules if passed & {"baseline", "max_broken_tasks"} else replace(rules, baseline="")
+    return all(rules.covers(task.tags) for task in failed)
 
 
 def soundness(summary: Summary) -> Iterator[Check]:
@@ -50,9 +72,9 @@ def soundness(summary: Summary) -> Iterator[Check]:
 
 
 def freshness(tasks: Sequence[TaskResult]) -> Iterator[Check]:
-    """A stale reply would make a regression look like its baseline. A run that knows of the baseline takes none."""
+    """On a stale reply, a broken agent would pass. A run that knows of its gate takes none."""
     if count := sum(trial.may_be_stale for task in tasks for trial in task.trials):
-        message = f"the baseline gate refuses cached replies that may be stale ({plural(count, 'trial')})"
+        message = f"the gate refuses cached replies that may be stale ({plural(count, 'trial')})"
         yield Check(name="fresh", passed=False, message=f"{message}. Set cache.watch or cache.version, and run again")
 
 
@@ -65,16 +87,19 @@ def baseline_checks(comparison: Comparison, max_broken_tasks: int | None) -> Ite
         )
         yield Check(name="baseline", passed=False, message=message)
         return
-    yield Check(
-        name="baseline",
-        passed=comparison.verdict != "regressed",
-        message=f"against the baseline: {explain(comparison)}",
-    )
+    message, passed = f"against the baseline: {explain(comparison)}", comparison.verdict != "regressed"
+    if not comparison.can_fail:
+        message += ". With so few trials this gate cannot fail, so it excuses no failed task"
+    yield Check(name="baseline", passed=passed if comparison.can_fail else None, message=message)
     if max_broken_tasks is not None:
         broken = comparison.broken
         names = f" ({some(broken)})" if broken else ""
         message = f"{plural(len(broken), 'task')} broke since the baseline{names}; {max_broken_tasks} allowed"
-        yield Check(name="max_broken_tasks", passed=len(broken) <= max_broken_tasks, message=message)
+        yield Check(
+            name="max_broken_tasks",
+            passed=len(broken) <= max_broken_tasks if comparison.breakable > max_broken_tasks else None,
+            message=message,
+        )
 
 
 def _unpaired_failures(comparison: Comparison, tasks: Sequence[TaskResult]) -> Iterator[Check]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from pytest_agenteval.analysis.doubts import doubts
 from pytest_agenteval.analysis.metrics import interval, pass_curves, percentiles
 from pytest_agenteval.records.results import Summary, TagFigures, TaskResult
 from pytest_agenteval.records.trial import TrialFigures
@@ -54,6 +55,7 @@ def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0,
         spent=sum((trial.spent for trial in trials), NO_USAGE),
         tags={tag: _tag_figures(by_tag[tag]) for tag in sorted(by_tag)},
         flaky_tasks=[task.id for task in tasks if task.flaky],
+        doubts=list(doubts(tasks)),
     )
 
 

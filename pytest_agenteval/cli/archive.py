@@ -20,6 +20,7 @@ from pytest_agenteval.storage.store import Store, StoredRun
 from pytest_agenteval.suite.load import Suite, read_suite
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.support.files import absolute, relative, write_atomically
+from pytest_agenteval.support.text import suggest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -69,6 +70,23 @@ class Archive:
         if Path(reference).is_file() or reference.endswith(".json"):
             return read_report(Path(reference).absolute())
         return self.result_of(history.find(self.runs, reference, self.suite.settings.name if self.suite else None))
+
+    def load_each_agent(self, reference: str, agent: str | None) -> list[RunResult]:
+        """The run of this agent, or with None that of each agent which the reference could mean."""
+        named = self.load(reference)
+        stored = next((run for run in self.runs if run.header.id == named.header.id), None)
+        if stored and reference == "last" and agent:
+            runs = [run for run in self.runs if run.header.suite_name == named.header.suite_name]
+        elif stored and stored.batch and (agent or reference == "last"):
+            runs = [run for run in self.runs if (run.batch, run.suite) == (stored.batch, stored.suite)]
+        elif agent in (None, named.header.agent_name):
+            return [named]
+        else:
+            raise EvalError(f"{reference} is not of the agent {agent!r}")
+        if agent and not (runs := [run for run in runs if run.header.agent_name == agent][:1]):
+            names = {run.header.agent_name for run in self.runs} - {""}
+            raise EvalError(f"there is no such run of the agent {agent!r}. {suggest(agent, names)}")
+        return [self.result_of(run) for run in runs]
 
     def result_of(self, run: StoredRun) -> RunResult:
         if run.header.id in self._foreign:

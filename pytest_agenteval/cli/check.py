@@ -1,7 +1,7 @@
 """`agent-eval check`: tests the suite, with replies whose verdicts are known in place of the agent's.
 
 It runs through pytest and the usual engine, so that it sees a conftest's types, fixtures and setups.
-Trial 0 of each task is an empty reply, and the rest are its examples.
+A task's first trial is an empty reply, its last repeats the question, and those between are its examples.
 """
 
 import dataclasses
@@ -13,6 +13,7 @@ import pytest
 
 from pytest_agenteval.analysis.agreement import agreement
 from pytest_agenteval.analysis.gate import Baseline
+from pytest_agenteval.engine.series import Series
 from pytest_agenteval.plugin.collect import Collection
 from pytest_agenteval.plugin.items import Case
 from pytest_agenteval.plugin.outcome import Outcome
@@ -34,14 +35,14 @@ from pytest_agenteval.suite.job import Grader, Job
 from pytest_agenteval.suite.needs import Missing
 from pytest_agenteval.suite.settings import Hooks
 from pytest_agenteval.support.files import absolute
-from pytest_agenteval.support.text import clip, percent, plural
+from pytest_agenteval.support.text import clip, percent, plural, some
 
 
 class KnownReplies:
     own_requests = True
 
     async def execute(self, input: TaskInput, context: TrialContext) -> str:
-        return context.task.examples[context.trial_index - 1].output if context.trial_index else ""
+        return ["", *(example.output for example in context.task.examples), input.question][context.trial_index]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -50,7 +51,7 @@ class Rehearsal(Job):
 
     def graders_of(self, turn: int | None, trial_index: int) -> list[Grader]:
         graders = super().graders_of(turn, trial_index)
-        if not trial_index:
+        if trial_index in (0, self.task.trials_per_task - 1):
             # Checking a suite should not cost a judge's call for every task.
             return [grader for grader in graders if not grader.component.own_requests]
         # An example is a final reply.
@@ -68,6 +69,7 @@ class Check:
         self._verdicts: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
         self._firsts: dict[tuple[Place, str], str] = {}
         self._baselines: dict[str, Baseline] = {}
+        self._echoes: dict[str, None] = {}  # the tasks that their own prompt passes
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -88,8 +90,8 @@ class Check:
                 return check._rehearsal(super().built(job, case), case)
 
         class CheckWorker(Worker):
-            def outcome_of(self, job: Job, trials: list[Trial]) -> Outcome:
-                return check._outcome_of(job, trials)
+            def outcome_of(self, series: Series, trials: list[Trial]) -> Outcome:
+                return check._outcome_of(series.job, trials)
 
         class CheckCollection(Collection):
             planner_class, worker_class = CheckPlanner, CheckWorker
@@ -109,7 +111,7 @@ class Check:
             def open(self) -> None:
                 pass
 
-            close = open
+            close = withdraw_unplanned = open
 
         CheckSession(session)
         CheckCollection(session)
@@ -128,7 +130,7 @@ class Check:
         # With several agents, the examples are graded once.
         is_first = self._firsts.setdefault((case.entry.place, case.task_id), case.run_key) == case.run_key
         examples = real.task.examples if is_first else []
-        task = dataclasses.replace(real.task, trials_per_task=1 + len(examples), examples=examples, user=None)
+        task = dataclasses.replace(real.task, trials_per_task=2 + len(examples), examples=examples, user=None)
         rehearsed = dataclasses.replace(real, task=task, agent=_stand_in(real.agent), user=None)
         return Rehearsal(**vars(rehearsed), real_objection=real.objection())
 
@@ -159,6 +161,8 @@ class Check:
         has_judge = any(grader.component.own_requests for grader in job.graders)
         if (empty := trials.get(0)) and empty.passed and not has_judge and job.task.expected.text != "":
             yield "an empty reply passes. Add a grader that needs the agent to do something"
+        elif (echo := trials.get(job.task.trials_per_task - 1)) and echo.passed and not has_judge:
+            self._echoes[job.task.id] = None
         for number, example in enumerate(job.task.examples, 1):
             if trial := trials.get(number):
                 yield from self._example(number, example.passed, trial)
@@ -189,6 +193,11 @@ class Check:
         if counts["judged"]:
             yield Line(
                 'Judges are not asked about an empty reply. To test that, add the example {output: "", pass: false}.'
+            )
+        if self._echoes:
+            text = f"a reply that only repeats the prompt passes {some(list(self._echoes))}"
+            yield from page.paragraph(
+                f"warning: {text}. Use a stricter grader, or an answer that is not in it", "yellow"
             )
         for problem in dict.fromkeys(each for each in self._baselines.values() if isinstance(each, str)):
             yield from page.paragraph(f"warning: a run would fail its gate, with {problem}", "yellow")

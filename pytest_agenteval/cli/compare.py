@@ -33,11 +33,18 @@ def compare_command(
     archive = Archive(config, db)
     (first, then), second = _earlier(archive, before), archive.load(after)
     # A partial run does not say which of the other tasks are still in the suite.
-    comparison = compare(then, tallies(second.tasks), then if second.summary.partial else ())
+    comparison = compare(
+        then,
+        tallies(second.tasks),
+        then if second.summary.partial else (),
+        picked_for_failing=second.summary.picked_for_failing,
+    )
     checks = [*soundness(second.summary), *baseline_checks(comparison, None), *freshness(second.tasks)]
     if first and first.summary.status != "complete":
         checks[:0] = [replace(check, message=f"A: {check.message}") for check in soundness(first.summary)]
-    gate = Gate(passed=all(check.passed for check in checks), checks=checks)
+    # Where the comparison could not have failed, the tasks' own results decide, as they do in a run.
+    excused = comparison.can_fail or all(task.passed for task in second.tasks)
+    gate = Gate(passed=excused and all(check.passed is not False for check in checks), checks=checks)
     if html_path:
         second.summary = replace(second.summary, comparison=comparison, gate=gate)
         save(html_path, html(second, [first, second] if first else []))

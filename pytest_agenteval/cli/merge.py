@@ -49,7 +49,7 @@ def merge_command(
     for position, run in enumerate(runs):
         notes = write_reports(run, runs, {"json", *formats}, Path(output_dir, run.header.agent_name))
         notes += github.append_step_summary(run, runs, len(runs) - position)
-        show([Line(one_line(run.title), bold=True), *page().run(run, Counter(notes)), Line()])
+        show([Line(one_line(run.title), bold=True), *page().run(run, Counter(notes + run.summary.doubts)), Line()])
     if len(runs) > 1:
         show(page().agents(runs))
     click.get_current_context().exit(0 if passed else 1)
@@ -85,6 +85,11 @@ def _check_whole(shards: Shards) -> None:
     agents = ([run.header.agent_type, *map(run.header.agent_config.get, WHICH_AGENT)] for _, run in shards)
     if len(set(map(jsondata.digest, agents))) > 1:
         raise EvalError("these shards are not of one run: their agents differ")
+    parts: dict[str, str] = {}
+    for name, part in (each for shard, _ in shards for each in shard.parts.items()):
+        if parts.setdefault(name, part) != part:
+            what = name if name in ("tasks or graders", "agents") else name.split()[0]
+            raise EvalError(f"these shards are not of one run: their {what} differ. Run every shard again")
     count, seen = shards[0][0].count, Counter(shard.index for shard, _ in shards)
     for index in range(1, count + 1):
         if seen[index] != 1:
@@ -114,5 +119,12 @@ def _joined(shards: Shards, rules: GateRules) -> RunResult:
     if all_skipped:
         summary.status, summary.reason = "skipped", parts[0].summary.reason
     baseline = baseline_at(Path(rules.baseline), header.agent_name) if rules.baseline else None
-    decide(summary, tasks, rules, baseline, [each for each in shards[0][0].unselected if each not in home])
+    decide(
+        summary,
+        tasks,
+        rules,
+        baseline,
+        [each for each in shards[0][0].unselected if each not in home],
+        replay=all(shard.replay for shard, _ in shards),
+    )
     return RunResult(header, summary, tasks, lambda task_id: home[task_id].trials_of(task_id))

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections import Counter
+from pathlib import Path
 
 import click
 
@@ -11,10 +12,10 @@ from pytest_agenteval.reports.files import SUFFIXES, render
 from pytest_agenteval.reports.safe import one_line
 from pytest_agenteval.reports.terminal import Line
 from pytest_agenteval.reports.wording import when
-from pytest_agenteval.storage.baseline import baseline_text
+from pytest_agenteval.storage.baseline import baseline_text, path_for
 from pytest_agenteval.storage.cache import expired_entries
 from pytest_agenteval.support import jsondata
-from pytest_agenteval.support.text import duration, percent, plural
+from pytest_agenteval.support.text import duration, percent, plural, some
 
 output_option = click.option("-o", "--output", metavar="PATH", help="Write to this file, not to stdout.")
 
@@ -72,9 +73,16 @@ def report_command(run: str, config: str | None, db: str | None, kind: str | Non
 @click.argument("run")
 @archive_options
 @output_option
-def baseline_command(run: str, config: str | None, db: str | None, output: str | None) -> None:
+@click.option("--agent", metavar="NAME", help="Which of the suite's agents. With {{.Agent}} in -o, each by default.")
+def baseline_command(run: str, config: str | None, db: str | None, output: str | None, agent: str | None) -> None:
     """Print a baseline made from a RUN, to commit beside the suite."""
-    save(output, [baseline_text(Archive(config, db).load(run))])
+    results = Archive(config, db).load_each_agent(run, agent)
+    paths = [output and str(path_for(Path(output), result.header.agent_name)) for result in results]
+    if len(set(paths)) < len(results):
+        names = some(sorted(result.header.agent_name for result in results))
+        raise EvalError(f"that run has several agents ({names}). Name one with --agent, or put {{{{.Agent}}}} in -o")
+    for path, text in zip(paths, [baseline_text(result) for result in results], strict=True):
+        save(path, [text])
 
 
 @click.command("prune")

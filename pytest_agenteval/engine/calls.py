@@ -7,13 +7,14 @@ its side effects.
 import asyncio
 import math
 import random
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
-from pytest_agenteval.engine.link import RunLink
+from pytest_agenteval.engine.link import Recalled, RunLink
 from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.records.context import Request
-from pytest_agenteval.records.errors import EvalError, FatalError, TransientError
+from pytest_agenteval.records.errors import CommandFailed, EvalError, FatalError, TransientError
 from pytest_agenteval.records.notes import StorageWarning
 from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.storage.cache import Reply
@@ -23,9 +24,13 @@ from pytest_agenteval.suite.keys import may_be_stale
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.clock import Clock, TimedOut, seconds
 from pytest_agenteval.support.targets import describe
+from pytest_agenteval.support.text import clip
 
 T = TypeVar("T")
 LONGEST_WAIT_SECONDS = 120
+# A request that is refused this often while others get through is at fault itself.
+MOST_FREE_RETRIES = 8
+REQUEST_ID = re.compile(r"(?=[\w-]*\d)[\w-]{12,}")
 # Its own generator, since a test may seed the global one.
 _jitter = random.Random()
 
@@ -56,23 +61,15 @@ class Calls:
     _agent_was_recalled: bool = field(default=False, init=False)
 
     async def make(self, request: Request[T], caller: Component) -> T:
-        settings, by_agent, began = self.runtime.suite.settings, caller is self.job.agent, seconds()
-        key = self.runtime.keys.of_call(self.job, self.index, caller, request.key)
-        reusable = not (self.has_side_effects or self.is_rerun)
-        # A stale reply would make a regression look like its baseline.
-        distrusted = by_agent and settings.gate.baseline and may_be_stale(self.job, settings)
-        cacheable = reusable and settings.cache.enabled and not distrusted
-
-        if (cacheable or (reusable and self.runtime.resuming)) and not (by_agent and self.ask_agent_afresh):
-            with self.clock.paused():
-                known = await self.run.recall(self.claim, key, cacheable)
-            if known:
-                reply = jsondata.load(Reply, known[0])
-                self._count(reply, by_agent, began, cached=known[1])
-                self._agent_was_recalled |= by_agent
-                return request.read(reply.value)
+        by_agent, began = caller is self.job.agent, seconds()
+        keys = self.runtime.keys.of_call(self.job, self.index, caller, request.key)
+        if known := await self._recall(keys, by_agent):
+            reply = jsondata.load(Reply, known["reply"])
+            self._count(reply, by_agent, began, cached=known["cached"])
+            self._agent_was_recalled |= by_agent
+            return request.read(reply.value)
         if self.runtime.replay:
-            reason = "is not in the cache" if cacheable else "cannot come from the cache"
+            reason = "is not in the cache" if self._uses_cache(by_agent) else "cannot come from the cache"
             raise EvalError(f"the {'agent' if by_agent else 'judge'}'s reply {reason}, and a replay makes no calls")
         if by_agent and self._agent_was_recalled and not caller.own_requests:
             raise BrokenConversation
@@ -83,28 +80,46 @@ class Calls:
         storable = None
         try:
             result = request.read(reply.value)
-            storable = self._storable(reply, cacheable) if reusable else None
+            storable = self._storable(reply) if self._is_reusable else None
         finally:
-            self.run.answered(self.claim, endpoint, usage.estimated_cost_usd, key, storable, cacheable)
+            self.run.answered(self.claim, endpoint, usage.estimated_cost_usd, keys[0], storable)
         return result
+
+    @property
+    def _is_reusable(self) -> bool:
+        return not (self.has_side_effects or self.is_rerun)
+
+    def _uses_cache(self, by_agent: bool) -> bool:
+        settings = self.runtime.suite.settings
+        if by_agent and may_be_stale(self.job, settings) and not settings.gate.trusts_cache(replay=self.runtime.replay):
+            return False
+        return self._is_reusable and settings.cache.enabled
+
+    async def _recall(self, keys: list[str], by_agent: bool) -> Recalled | None:
+        """From the cache, or from what this run paid for before it was resumed."""
+        use_cache, resuming = self._uses_cache(by_agent), self.runtime.resuming and self._is_reusable
+        if not (use_cache or resuming) or (by_agent and self.ask_agent_afresh):
+            return None
+        with self.clock.paused():
+            return await self.run.recall(self.claim, keys, use_cache)
 
     async def _send(self, request: Request[Any], endpoint: str, by_agent: bool) -> Reply:
         execution = self.runtime.suite.settings.execution
         # A long conversation stops at the cap. A finished one is still judged, or it would have been paid for in vain.
         within_budget = by_agent and bool(self.agent_usage.calls)
-        failures = refusals = 0
+        failures = refusals = attempts = 0
         successes_seen = math.inf
         while True:
             with self.clock.paused():
                 slowdowns = await self.run.pace(endpoint, by_agent, within_budget)
-            began = seconds()
+            began, attempts = seconds(), attempts + 1
             try:
                 value = await self.clock.with_own_timeout(request.send(), request.timeout)
                 return Reply(value=value, latency=seconds() - began, usage=self._usage(request, value, by_agent))
-            except (EvalError, ConnectionError, TimeoutError) as raised:
-                error = self._classify(raised)
+            except Exception as raised:
+                error, symptom = self._classify(raised), _symptom(raised)
             if not isinstance(error, TransientError) or not execution.retries:
-                raise await self._final(error, endpoint)
+                raise await self._final(error, endpoint, symptom)
             delay = error.retry_after
             if delay is None:
                 delay = execution.delay(failures + refusals + 1) * _jitter.uniform(1.0, 1.2)
@@ -118,19 +133,22 @@ class Calls:
                     successes_seen = successes
                 else:
                     failures += 1
-                if failures + refusals > execution.retries:
-                    error = EvalError(f"{error} (after {execution.retries + 1} attempts)", suspect=error.suspect)
-                    raise await self._final(error, endpoint)
+                if failures + refusals > execution.retries or attempts > execution.retries + MOST_FREE_RETRIES:
+                    error = EvalError(f"{error} (after {attempts} attempts)")
+                    raise await self._final(error, endpoint, symptom)
                 await asyncio.sleep(delay)
 
     def _classify(self, error: Exception) -> EvalError:
         if isinstance(error, EvalError) and not isinstance(error, TimedOut):
             return error
         # An agent that was cut off halfway may have changed what is to be graded.
-        return (EvalError if self.has_side_effects else TransientError)(describe(error))
+        may_heal = isinstance(error, TimedOut | ConnectionError | TimeoutError) and not self.has_side_effects
+        classified = (TransientError if may_heal else EvalError)(describe(error))
+        classified.__cause__ = error
+        return classified
 
-    async def _final(self, error: EvalError, endpoint: str) -> EvalError:
-        if error.suspect and await self.run.is_hopeless(endpoint):
+    async def _final(self, error: EvalError, endpoint: str, symptom: str | None) -> EvalError:
+        if symptom is not None and await self.run.is_hopeless(endpoint, self.runtime.redactor.text(symptom)):
             return FatalError(f"every request has failed, the last with: {error}")
         return error
 
@@ -153,10 +171,17 @@ class Calls:
             self.spent += usage
         return usage
 
-    def _storable(self, reply: Reply, cacheable: bool) -> dict[str, Any] | None:
+    def _storable(self, reply: Reply) -> dict[str, Any] | None:
         if not self.runtime.redactor.finds(reply.value):
             return {"value": reply.value, "usage": jsondata.dump(reply.usage), "latency": reply.latency}
         # Stored with the secret masked, it could later pass a grader that looks for leaks.
-        if cacheable:
+        if self.runtime.suite.settings.cache.enabled:
             self.run.note(StorageWarning.note("a reply that holds a secret was not cached"))
         return None
+
+
+def _symptom(error: Exception) -> str | None:
+    """Equal for failures that may have one lasting cause, such as a wrong URL, or a wrong key in an agent's SDK."""
+    if isinstance(error, EvalError) and not isinstance(error, CommandFailed):
+        return "" if error.suspect else None
+    return REQUEST_ID.sub("", clip(f"{type(error).__name__}: {error}", 2000))

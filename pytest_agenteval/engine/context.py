@@ -59,10 +59,15 @@ class Context:
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         bound = functools.partial(function, *args, **kwargs)
-        result = bound() if inspect.iscoroutinefunction(bound) else await self._thread.call(bound)
-        if not inspect.isawaitable(result):
-            return result
-        return await (result if is_ours(bound.func) else watched(result, self._count_blocking))
+        is_users = not is_ours(bound.func)
+        try:
+            result = bound() if inspect.iscoroutinefunction(bound) else await self._thread.call(bound)
+            if not inspect.isawaitable(result):
+                return result
+            return await (watched(result, self._count_blocking) if is_users else result)
+        finally:
+            if is_users:
+                self.runtime.redactor.learn()  # it may have loaded keys into the environment
 
     def record(self, kind: str, role: str, content: str) -> None:
         self.steps.append(Step(type=kind, role=role, content=content, timestamp=now()))

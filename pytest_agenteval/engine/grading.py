@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.records.errors import EvalError, FatalError
-from pytest_agenteval.records.output import AgentOutput, Grade, PossibleCrash
+from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.trial import GradeRecord
 from pytest_agenteval.suite.job import Grader
+from pytest_agenteval.support.jsondata import plain
 from pytest_agenteval.support.loop import pass_on_cancellation
 from pytest_agenteval.support.targets import describe
 
@@ -25,8 +26,6 @@ async def grade(grader: Grader, output: AgentOutput, context: Context) -> GradeR
         result = _checked(
             await context.clock.with_own_timeout(work, None if component.own_requests else component.timeout)
         )
-        if spec.negate and isinstance(result, PossibleCrash):
-            raise EvalError(f"it may have crashed, which `negate` must not turn into a pass: {result.reason}")
     except FatalError as error:
         raise FatalError(f"the {spec.type} grader: {error}") from None
     except BaseException as error:
@@ -36,6 +35,7 @@ async def grade(grader: Grader, output: AgentOutput, context: Context) -> GradeR
     record.passed = bool(result.passed) != spec.negate
     record.score = 1 - float(result.score) if spec.negate else float(result.score)
     record.reason = ("negated: " if spec.negate else "") + str(result.reason or "")
+    record.data = plain(result.data)
     return record
 
 

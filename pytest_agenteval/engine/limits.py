@@ -79,7 +79,7 @@ class Limits:
         self.cost_is_known = True
         self._cap = execution.max_cost_usd
         self._rate_limit = Pacer(execution.rate_limit_rps) if execution.rate_limit_rps else None
-        self._suspicions: Counter[str] = Counter()
+        self._suspicions: Counter[tuple[str, str]] = Counter()
 
     async def pace(self, endpoint: str, by_agent: bool) -> int:
         throttle = self.throttles[endpoint]
@@ -90,9 +90,9 @@ class Limits:
         throttle.sent()
         return throttle.slowdowns
 
-    def is_hopeless(self, endpoint: str) -> bool:
-        self._suspicions[endpoint] += 1
-        return self._suspicions[endpoint] >= HOPELESS_AFTER and not self.throttles[endpoint].successes
+    def is_hopeless(self, endpoint: str, symptom: str) -> bool:
+        self._suspicions[endpoint, symptom] += 1
+        return self._suspicions[endpoint, symptom] >= HOPELESS_AFTER and not self.throttles[endpoint].successes
 
     def spend(self, cost: float | None) -> None:
         self.spent = round(self.spent + (cost or 0.0), 12)

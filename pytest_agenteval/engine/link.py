@@ -12,34 +12,37 @@ class Ticket(TypedDict):
     record: NotRequired[Json]  # of a trial that is saved
 
 
+class Recalled(TypedDict):
+    reply: Json
+    cached: bool  # or else the run itself paid for it, before it was resumed
+
+
 class RunLink(Protocol):
     """`Run` is one, and so is its stand-in on an xdist worker. All that passes is JSON data.
 
     A `claim` names one attempt at one trial. It is unique in the session, and starts with its worker's name.
     """
 
-    async def admit(self, claim: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
-        """Wait for a slot. `finish` must always follow. A rerun, which is not recorded, has no fingerprint."""
+    async def admit(self, claim: str, task_id: str, index: int, fingerprints: list[str]) -> Ticket:
+        """Wait for a slot. `finish` must always follow. A rerun, which is not recorded, has no fingerprints."""
 
     def finish(self, claim: str, record: Json | None) -> None:
         """Record the trial, if it ran to its end, and free its slot."""
 
-    async def recall(self, claim: str, key: str, cacheable: bool) -> tuple[Json, bool] | None:
-        """A reply that need not be paid for, and whether it is the cache's rather than this run's own."""
+    async def recall(self, claim: str, keys: list[str], use_cache: bool) -> Recalled | None:
+        """A reply that need not be paid for."""
 
     async def pace(self, endpoint: str, by_agent: bool, within_budget: bool) -> int:
         """Wait for a request's turn, or raise EvalError at the cost cap. The result is for `refused`."""
 
-    def answered(
-        self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None, cacheable: bool
-    ) -> None:
+    def answered(self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None) -> None:
         """Count a call that was paid for, and keep its reply if there is one to keep."""
 
     async def refused(self, endpoint: str, slowdowns: int, delay: float) -> int:
         """Slow down after a 429. Returns how many requests the endpoint has answered."""
 
-    async def is_hopeless(self, endpoint: str) -> bool:
-        """Count a failure that suggests a wrong URL or a stopped server."""
+    async def is_hopeless(self, endpoint: str, symptom: str) -> bool:
+        """Count a failure. Is the same one all that this endpoint has ever given, and often?"""
 
     def task_failed(self) -> None:
         """For `-x`. A task's report may come long after its trials, and every trial meanwhile is paid for."""

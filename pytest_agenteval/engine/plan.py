@@ -35,3 +35,10 @@ class Plan:
     unselected: list[str]
     shard: dict[str, Any] | None = None  # its `index`, `count` and `selection`
     skipped: str = ""  # why, if the whole suite is
+    replay: bool = False
+    last_failed: bool = False  # pytest was asked for the items that failed last time
+    narrowed: bool = False  # a resumed run has tasks that the given paths leave out
+
+    @property
+    def trusts_cache(self) -> bool:
+        return self.gate.trusts_cache(replay=self.replay)

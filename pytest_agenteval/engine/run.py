@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pytest_agenteval.analysis.gate import Baseline, decide
 from pytest_agenteval.analysis.summary import summarize
 from pytest_agenteval.engine.limits import Limits
-from pytest_agenteval.engine.link import Json, Ticket
+from pytest_agenteval.engine.link import Json, Recalled, Ticket
 from pytest_agenteval.engine.plan import AgentPlan, Plan
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import Note
@@ -23,7 +23,7 @@ from pytest_agenteval.storage.store import Selection, Store, StoredRun
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.redact import Redactor
-from pytest_agenteval.support.text import clip
+from pytest_agenteval.support.text import clip, some
 
 MOST_NOTES = 2000
 
@@ -64,10 +64,14 @@ class Run:
             started_at=earlier.header.started_at if earlier else now(),
             duration_ms=earlier.header.duration_ms if earlier else 0,
         )
-        self.ledger = Ledger(self.header.id, agent.tasks, store, self.note, self.resumed)
+        # Tasks that the run began with, and that the suite has since lost, stay in it as trials that did not run.
+        present = {*plan.unselected, *(task["id"] for task in agent.tasks)}
+        self.gone = [task for task in (store.tasks(self.header.id) if earlier else ()) if task["id"] not in present]
+        self.ledger = Ledger(self.header.id, agent.tasks + self.gone, store, self.note, self.resumed)
         self.cache: ReplyCache | None = None
         self.notes = Counter(agent.notes)
         self.stored = False  # whether it could be resumed
+        self.is_published = False  # whether all its reports have been written
         self._redactor = Redactor(plan.secrets)
         self._claims: dict[str, _Claim] = {}
         self._claim_at: dict[Place, _Claim] = {}
@@ -76,6 +80,9 @@ class Run:
         self._session_stopped = self._concluded = False
         self._lock = threading.RLock()
         self._began = time.monotonic()
+        if self.gone:
+            names = some([task["id"] for task in self.gone])
+            self._cut_short = f"these of its tasks are gone from the suite: {names}. Put them back, or start a new run"
         limits.spend(self.ledger.spent_before() if earlier else 0.0)
 
     def begin(self, batch: str, selection: Selection) -> None:
@@ -86,18 +93,18 @@ class Run:
         )
         with self._lock, self.ledger.saving():
             self._store.lock(self.header.id)
-            self._store.begin(row, self.agent.tasks)
+            self._store.begin(row, self.agent.tasks + self.gone)
             self.stored = self._store.path is not None
 
-    async def admit(self, claim: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
+    async def admit(self, claim: str, task_id: str, index: int, fingerprints: list[str]) -> Ticket:
         # Under `--dist each`, every worker has every task, and only the first to ask pays for a trial.
         while other := self._claim_at.get(place := (task_id, index)):
             await other.over.wait()
         with self._lock:
-            trusting = not self.plan.gate.baseline
-            if fingerprint and not self._concluded and (record := self.ledger.saved(place, fingerprint, trusting)):
+            trusting = self.plan.trusts_cache
+            if fingerprints and not self._concluded and (record := self.ledger.restore(place, fingerprints, trusting)):
                 return {"verdict": "saved", "record": record}
-        held = self._claims[claim] = self._claim_at[place] = _Claim(place, fingerprint)
+        held = self._claims[claim] = self._claim_at[place] = _Claim(place, fingerprints[0] if fingerprints else None)
         held.has_slot = await self.limits.slots.acquire()
         self._halted = self._halted or self.limits.over_budget()
         return {"verdict": "session stopped" if self._session_stopped else "run stopped" if self._halted else "go"}
@@ -116,12 +123,14 @@ class Run:
         if held.has_slot:
             self.limits.slots.release()
 
-    async def recall(self, claim: str, key: str, cacheable: bool) -> tuple[Json, bool] | None:
-        with self._lock:
-            if not self._concluded and (reply := self.ledger.call(self._claims[claim].place, key)):
-                return reply, False
-        reply = self.cache.get(key) if self.cache and cacheable else None
-        return (reply, True) if reply else None
+    async def recall(self, claim: str, keys: list[str], use_cache: bool) -> Recalled | None:
+        for key in keys:
+            with self._lock:
+                if not self._concluded and (reply := self.ledger.call(self._claims[claim].place, key)):
+                    return {"reply": reply, "cached": False}
+            if use_cache and self.cache and (reply := self.cache.get(key)):
+                return {"reply": reply, "cached": True}
+        return None
 
     async def pace(self, endpoint: str, by_agent: bool, within_budget: bool) -> int:
         if within_budget and (reason := self.limits.over_budget()):
@@ -130,16 +139,14 @@ class Run:
         self._save_calls()
         return await self.limits.pace(endpoint, by_agent)
 
-    def answered(
-        self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None, cacheable: bool
-    ) -> None:
+    def answered(self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None) -> None:
         self.limits.throttles[endpoint].succeeded()
         self.limits.spend(cost)
         if reply and self.stored and (held := self._claims.get(claim)):
             with self._lock:
                 self.ledger.hold_call(held.place, key, reply)
             asyncio.get_running_loop().call_soon(self._save_calls)
-        if reply and cacheable and self.cache:
+        if reply and self.cache:
             self.cache.put(key, reply)
 
     async def refused(self, endpoint: str, slowdowns: int, delay: float) -> int:
@@ -148,8 +155,8 @@ class Run:
         self.note(Note("a request was refused with HTTP 429, and the run slowed down"))
         return throttle.successes
 
-    async def is_hopeless(self, endpoint: str) -> bool:
-        return self.limits.is_hopeless(endpoint)
+    async def is_hopeless(self, endpoint: str, symptom: str) -> bool:
+        return self.limits.is_hopeless(endpoint, symptom)
 
     def task_failed(self) -> None:
         self._on_failure()
@@ -204,7 +211,10 @@ class Run:
         reason = self._cut_short or (self._halted if ledger.done < ledger.planned else "")
         summary = summarize(header.id, tasks, suite_tasks=plan.suite_tasks, cut_short=reason)
         summary.spent += ledger.spent_on_skipped
-        unselected = [*plan.unselected, *(task["id"] for task in self.agent.tasks if task["id"] not in ledger.tasks)]
+        summary.picked_for_failing = plan.last_failed and summary.partial
+        self.put_first(summary.doubts)
+        summary.skipped_tasks = [task["id"] for task in self.agent.tasks if task["id"] not in ledger.tasks]
+        unselected = [*plan.unselected, *summary.skipped_tasks]
         if plan.skipped or (self.agent.tasks and not tasks):
             summary.status, summary.reason = "skipped", plan.skipped or "every task was skipped"
         if plan.shard:
@@ -212,7 +222,7 @@ class Run:
             summary.shard = Shard(
                 **plan.shard, rules=jsondata.dump(rules), lenient=lenient, unselected=unselected, agents=agents
             )
-        decide(summary, tasks, rules, baseline, unselected)
+        decide(summary, tasks, rules, baseline, unselected, replay=plan.replay)
         with ledger.saving():
             self._store.finish(header, summary, "interrupted" if interrupted and reason else summary.status)
         self._store.unlock(header.id)

@@ -67,7 +67,7 @@ class Series:
     async def _run_if_admitted(self, index: int) -> None:
         claim, record = f"{self.runtime.worker}:{next(_claim_numbers)}", None
         try:
-            ticket = await self.run.admit(claim, self.job.task.id, index, None if self.is_rerun else self._fingerprint)
+            ticket = await self.run.admit(claim, self.job.task.id, index, [] if self.is_rerun else self._fingerprints)
             if ticket["verdict"] != "go":
                 saved = ticket.get("record")
                 self._ended[index] = jsondata.load(Trial, saved) if saved else None
@@ -105,7 +105,7 @@ class Series:
             thread.release()
 
     @functools.cached_property
-    def _fingerprint(self) -> str:
+    def _fingerprints(self) -> list[str]:
         return self.runtime.keys.of_trials(self.job)
 
     async def _before(self, index: int) -> None:

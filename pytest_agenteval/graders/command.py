@@ -6,7 +6,7 @@ from pytest_agenteval.graders.common import from_json, verdict
 from pytest_agenteval.records.context import TrialContext
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.fields import Name, Timeout
-from pytest_agenteval.records.output import AgentOutput, Grade, PossibleCrash
+from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.task import Task
 from pytest_agenteval.support import jsondata, process
 from pytest_agenteval.support.placeholders import fill_named
@@ -32,6 +32,7 @@ class Command:
     command: Name
     args: list[str] = field(default_factory=list)
     timeout: Timeout | None = None
+    is_negated: bool = False
 
     async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
         expected = jsondata.dump(task.expected, exclude_defaults=True)
@@ -50,8 +51,8 @@ class Command:
             return verdict(False, f"the command printed a failing verdict\n{done.stdout.strip()}")
         printed = "" if done.status == 0 else f"\n{done.stdout.strip()}\n{done.stderr.strip()}".replace("\n\n", "\n")
         reason = f"the command exited with status {done.status}{printed}".strip()
-        if done.status >= SHELL_STATUSES or (done.status and CRASH.search(done.stderr)):
-            return PossibleCrash(0.0, False, reason)
+        if self.is_negated and _may_have_crashed(done):
+            raise EvalError(f"it may have crashed, which `negate` must not turn into a pass: {reason}")
         return verdict(done.status == 0, reason)
 
     def fingerprint(self) -> list[str]:
@@ -59,6 +60,13 @@ class Command:
 
     def _argv(self) -> list[str]:
         return [fill_named(each, {"SuiteDir": str(self.base_dir)}) for each in (self.command, *self.args)]
+
+
+def _may_have_crashed(done: process.Finished) -> bool:
+    if done.status == 1:  # which is how most programs say no
+        return bool(CRASH.search(done.stderr)) or "Traceback (most recent" in done.stdout
+    # With another status and a message, grep and pytest are saying that they could not do their job.
+    return done.status >= SHELL_STATUSES or bool(done.status and (done.stderr + done.stdout).strip())
 
 
 def _object(text: str) -> dict[str, object] | None:

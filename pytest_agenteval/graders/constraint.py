@@ -4,6 +4,7 @@ from typing import Annotated
 from pydantic import Field
 
 from pytest_agenteval.graders.common import share_of
+from pytest_agenteval.graders.reading import answer_in, matches
 from pytest_agenteval.records.fields import Count, Section
 from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.task import Task
@@ -29,6 +30,8 @@ class Rule(Section):
             raise ValueError("needs a pattern for must_match or must_not_match")
         if not self.pattern and self.max_words is None and self.min_words is None:
             raise ValueError("checks nothing; give it a pattern, max_words or min_words")
+        if self.max_words is not None and (self.min_words or 0) > self.max_words:
+            raise ValueError("has min_words above max_words, which no reply can meet")
 
 
 class Constraint:
@@ -47,9 +50,9 @@ class Constraint:
 
 
 def _breach(rule: Rule, pattern: Pattern | None, text: str) -> str | None:
-    if pattern and (pattern.search(text) is not None) == rule.must_not_match:
+    if pattern and matches(text, pattern, banning=rule.must_not_match) == rule.must_not_match:
         return f"the reply must {'not ' if rule.must_not_match else ''}match /{rule.pattern}/"
-    words = len(text.split())
+    words = len(answer_in(text).split())
     if rule.max_words is not None and words > rule.max_words:
         return f"{plural(words, 'word')}, and at most {rule.max_words} are allowed"
     if rule.min_words is not None and words < rule.min_words:

@@ -1,6 +1,8 @@
 from dataclasses import dataclass, field
+from typing import Literal
 
-from pytest_agenteval.graders.common import share_of
+from pytest_agenteval.graders.common import share_of, verdict
+from pytest_agenteval.graders.reading import answer_in, as_read, holds, is_blank
 from pytest_agenteval.records.fields import Words
 from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.task import Task
@@ -8,19 +10,29 @@ from pytest_agenteval.records.task import Task
 
 @dataclass(frozen=True, kw_only=True)
 class Contains:
-    """Pass when the reply holds `expected.text` and every keyword."""
+    """Pass when the reply holds `expected.text` and every keyword, or with `match: any` one of them."""
 
     keywords: Words = field(default_factory=list)
     ignore_case: bool = False
+    match: Literal["all", "any"] | None = None  # under `negate` it is `any`: a ban list bans each word
+    is_negated: bool = False
 
     def cannot_grade(self, task: Task) -> str | None:
         return None if self._wanted(task) else "it has nothing to look for; give it keywords or expected.text"
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
-        fold = str.casefold if self.ignore_case else str
-        wanted, reply = self._wanted(task), fold(output.text)
-        absent = [f"the reply lacks {text!r}" for text in wanted if fold(text) not in reply]
-        return share_of(len(wanted), absent, f"the reply holds {', '.join(map(repr, wanted))}")
+        wanted, reply = self._wanted(task), answer_in(output.text, banning=self.is_negated)
+        found = [text for text in wanted if holds(reply, text, ignore_case=self.ignore_case)]
+        absent = [f"the reply lacks {text!r}" for text in wanted if text not in found]
+        all_well = f"the reply holds {', '.join(map(repr, found))}"
+        if found and (self.match or ("any" if self.is_negated else "all")) == "any":
+            return verdict(True, all_well)
+        return share_of(len(wanted), absent, all_well)
 
     def _wanted(self, task: Task) -> list[str]:
-        return [text for text in (task.expected.text, *self.keywords) if text]
+        # Nearly every reply holds a space. A line break or a tab is worth asking about.
+        keywords = [text for text in self.keywords if as_read(text).strip(" ")]
+        # Beside a ban list, the expected text is the right answer, for another grader.
+        if is_blank(task.expected.text or "") or (self.is_negated and keywords):
+            return keywords
+        return [task.expected.text or "", *keywords]

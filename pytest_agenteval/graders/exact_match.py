@@ -1,6 +1,8 @@
+import unicodedata
 from dataclasses import dataclass
 
 from pytest_agenteval.graders.common import verdict
+from pytest_agenteval.graders.reading import answer_in, as_read
 from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.task import Task
 
@@ -11,17 +13,25 @@ class ExactMatch:
 
     ignore_case: bool = False
     ignore_whitespace: bool = False
+    is_negated: bool = False
 
     def cannot_grade(self, task: Task) -> str | None:
         return "it needs expected.text" if task.expected.text is None else None
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
         expected = task.expected.text or ""
-        if self._form(output.text) == self._form(expected):
+        got, wanted = self._form(answer_in(output.text)), self._form(expected)
+        if got == wanted:
             return verdict(True, "the reply equals the expected text")
-        nearly = self._form(output.text).strip() == self._form(expected).strip()
-        return verdict(False, f"expected {expected!r}" + ("; only white space at the ends differs" if nearly else ""))
+        hint = ""
+        if got.strip() == wanted.strip():
+            hint = "; only white space at the ends differs"
+        elif as_read(got) == as_read(wanted):
+            hint = "; only characters that look alike differ"
+        return verdict(False, f"expected {expected!r}{hint}")
 
     def _form(self, text: str) -> str:
+        # No reader can tell these spellings apart. A ban is not dodged by those that one only just can, either.
+        text = as_read(text).strip() if self.is_negated else unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
         text = text.strip() if self.ignore_whitespace else text
         return text.casefold() if self.ignore_case else text

@@ -1,6 +1,7 @@
 from dataclasses import dataclass, field
 
 from pytest_agenteval.graders.common import share_of, verdict
+from pytest_agenteval.graders.reading import holds
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.context import TrialContext
 from pytest_agenteval.records.errors import EvalError
@@ -19,6 +20,7 @@ class File:
     contains: Words = field(default_factory=list)
     equals: str | None = None
     pattern: str | None = None
+    is_negated: bool = False
 
     def __post_init__(self) -> None:
         self._pattern = None if self.pattern is None else Pattern(self.pattern)
@@ -44,6 +46,9 @@ class File:
         if path.stat().st_size > limits.REPLY_BYTES:
             raise EvalError(f"{self.path} is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
         text = path.read_text(encoding="utf-8", errors="replace")
+        text = text.removeprefix("\ufeff")
+        if self.is_negated and (banned := [wanted for wanted in self.contains if holds(text, wanted)]):
+            return verdict(True, f"{self.path} holds {banned[0]!r}")  # a ban list bans each text
         failures = [f"{self.path} lacks {wanted!r}" for wanted in self.contains if wanted not in text]
         if self.equals is not None and text != self.equals:
             failures.append(f"{self.path} holds {text!r}, expected {self.equals!r}")

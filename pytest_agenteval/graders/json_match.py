@@ -1,8 +1,11 @@
 import json
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
 from pytest_agenteval.graders.common import share_of, verdict
+from pytest_agenteval.graders.jsonreply import json_in
+from pytest_agenteval.graders.reading import answer_in
 from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.source import Bare, typed
 from pytest_agenteval.records.task import Task
@@ -21,7 +24,7 @@ class JsonMatch:
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
         try:
-            reply = jsondata.parse_reply(output.text)
+            reply = json_in(answer_in(output.text))
         except ValueError as error:
             return verdict(False, f"the reply is not valid JSON: {error}")
         outcomes = [self._field(reply, path, text) for path, text in (task.expected.fields or {}).items()]
@@ -48,16 +51,16 @@ class JsonMatch:
         return self._typed(repr(path), expected, actual)
 
     def _typed(self, subject: str, expected: Any, actual: Any) -> str | None:
-        if jsondata.matches(self._fold(expected), self._fold(actual), subset=True):
+        if jsondata.matches(self._fold(expected), self._fold(jsondata.plain(actual)), subset=True):
             return None
         want, got = (json.dumps(value, ensure_ascii=False) for value in (expected, actual))
         return f"{subject} is {got}, expected {want}"
 
     def _fold(self, value: Any) -> Any:
-        if not self.ignore_case:
-            return value
         if isinstance(value, dict):
             return {key: self._fold(entry) for key, entry in value.items()}
         if isinstance(value, list):
             return [self._fold(entry) for entry in value]
-        return value.casefold() if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        return unicodedata.normalize("NFC", value.casefold() if self.ignore_case else value)

@@ -2,6 +2,8 @@ from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.graders.common import verdict
+from pytest_agenteval.graders.jsonreply import json_in
+from pytest_agenteval.graders.reading import answer_in
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.fields import Data
 from pytest_agenteval.records.output import AgentOutput, Grade
@@ -27,7 +29,7 @@ class JsonSchema:
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
         try:
-            reply = jsondata.parse_reply(output.text)
+            reply = json_in(answer_in(output.text))
         except ValueError as error:
             return verdict(False, f"the reply is not valid JSON: {error}")
         violations = self._schema.violations(reply)

@@ -1,54 +1,50 @@
-import re
-import unicodedata
-from decimal import Decimal
+from fractions import Fraction
+from typing import Literal
 
 from pytest_agenteval.graders.common import verdict
+from pytest_agenteval.graders.numbers import numbers_in
+from pytest_agenteval.graders.reading import answer_in
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.fields import Amount
 from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.task import Task
 from pytest_agenteval.support.patterns import Pattern
-
-NUMBER = re.compile(
-    r"""
-    (?P<minus> (?<![0-9A-Za-z)]) [-\u2013\u2212] \\? [$€£¥]? )? # not the dash of 3-5 or of a name
-    (?P<digits> (?: [0-9]{1,3} (?: ,[0-9]{3} )+ (?![0-9]) | [0-9]+ ) (?: \.[0-9]+ )? | (?<![0-9A-Za-z.]) \.[0-9]+ )
-    (?P<exponent> [eE][-+]?[0-9]{1,3} (?![0-9]) )?
-    """,
-    re.VERBOSE,
-)
-FULL_WIDTH = {code: unicodedata.normalize("NFKC", chr(code)) for code in (*range(0xFF10, 0xFF1A), 0xFF0D, 0xFF0E)}
+from pytest_agenteval.support.text import clip
 
 
 class Numeric:
-    """Pass when the reply's last number, or the one that `pattern` captures, equals `expected.text`."""
+    """Pass when the reply's last number, or the one that `pattern` first captures, equals `expected.text`."""
 
-    def __init__(self, pattern: str | None = None, tolerance: Amount = 0, relative_tolerance: Amount = 0) -> None:
+    def __init__(
+        self,
+        pattern: str | None = None,
+        tolerance: Amount = 0,
+        relative_tolerance: Amount = 0,
+        pick: Literal["first", "last"] | None = None,
+    ) -> None:
         self._pattern = None if pattern is None else Pattern(pattern)
         if self._pattern and self._pattern.groups != 1:
             raise EvalError("the pattern needs exactly one group, around the number")
-        # Decimals, so that a difference of exactly the tolerance passes.
-        self._tolerance, self._relative = Decimal(str(tolerance)), Decimal(str(relative_tolerance))
+        self._position = 0 if (pick or ("first" if self._pattern else "last")) == "first" else -1
+        # Fractions, so that a difference of exactly the tolerance passes.
+        self._tolerance, self._relative = Fraction(str(tolerance)), Fraction(str(relative_tolerance))
 
     def cannot_grade(self, task: Task) -> str | None:
-        return None if len(numbers(task.expected.text or "")) == 1 else "it needs one number as expected.text"
+        found = list(numbers_in(task.expected.text or ""))
+        return None if len(found) == 1 and found[0].value is not None else "it needs one number as expected.text"
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
-        [expected] = numbers(task.expected.text or "")
-        text = output.text
+        [expected] = numbers_in(task.expected.text or "")
+        assert expected.value is not None
+        text, position = answer_in(output.text), self._position
         if self._pattern:
-            match = self._pattern.search(text)
-            text = (match and match[1]) or ""
-        if not (found := numbers(text)):
+            text, position = (self._pattern.captures(text) or [""])[position], -1
+        if not (found := list(numbers_in(text))):
             where = f"at /{self._pattern.source}/" if self._pattern else "in the reply"
-            return verdict(False, f"expected {expected}, but there is no number {where}")
-        allowed = max(self._tolerance, self._relative * abs(expected))
-        close = abs(found[-1] - expected) <= allowed
-        return verdict(close, f"got {found[-1]}, expected {expected}" + (f" within {allowed}" if allowed else ""))
-
-
-def numbers(text: str) -> list[Decimal]:
-    return [
-        Decimal(("-" if match["minus"] else "") + match["digits"].replace(",", "") + (match["exponent"] or ""))
-        for match in NUMBER.finditer(text.translate(FULL_WIDTH))
-    ]
+            return verdict(False, f"expected {expected.text}, but there is no number {where}")
+        if (got := found[position]).is_unclear:
+            raise EvalError(f"{got.text!r} may be one number with a decimal comma, or two. Ask for a decimal point")
+        allowed = max(self._tolerance, self._relative * abs(expected.value))
+        close = got.value is not None and abs(got.value - expected.value) <= allowed
+        within = f" within {float(allowed):g}" if allowed else ""
+        return verdict(close, f"got {clip(got.text, 60)}, expected {expected.text}{within}")

@@ -31,7 +31,7 @@ class Pairwise(Judge):
     calls_per_grade: ClassVar = 2
 
     def cannot_grade(self, task: Task) -> str | None:
-        return None if self.reference or task.expected.text else "it needs a reference or expected.text"
+        return None if (self.reference or task.expected.text or "").strip() else "it needs a reference or expected.text"
 
     async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
         reference = self.reference or task.expected.text or ""
@@ -39,8 +39,11 @@ class Pairwise(Judge):
         as_first, reason = await self._score_of_first(task, context, output.text, reference)
         of_reference, _ = await self._score_of_first(task, context, reference, output.text)
         if as_first != 1 - of_reference:
-            return Grade(0.5, True, "a tie: the judge's verdict changed with the order of the answers")
-        return Grade(as_first, as_first > 0, f"the reply (A) is {WORDS[as_first]} the reference (B). {reason}".strip())
+            return Grade(
+                0.5, True, "a tie: the judge's verdict changed with the order of the answers", {"contradicted": True}
+            )
+        reason = f"the reply (A) is {WORDS[as_first]} the reference (B). {reason}".strip()
+        return Grade(as_first, as_first > 0, reason, {"contradicted": False})
 
     async def _score_of_first(self, task: Task, context: TrialContext, a: str, b: str) -> tuple[float, str]:
         def read(reply: str) -> tuple[float, str]:

@@ -42,8 +42,12 @@ class ToolCalls:
             elif index not in pairs.values():
                 rows.append(("other" if allow_extra else "extra", "-", index))
         faults = [mark for mark, _, _ in rows if mark not in ("ok", "other")]
+        # An agent that never says which tools it called cannot fail a ban.
+        data = {"calls_reported": bool(actual or output.messages or "tool_calls" in output.metadata)}
         if not faults:
-            return Grade(1.0, True, f"made {plural(len(expected), 'expected call')} and no call that is ruled out")
+            return Grade(
+                1.0, True, f"made {plural(len(expected), 'expected call')} and no call that is ruled out", data
+            )
         table = [
             ("", "expected", "actual"),
             *((m, want, "-" if at is None else str(actual[at])) for m, want, at in rows),
@@ -51,7 +55,7 @@ class ToolCalls:
         heading = ", ".join(f"{faults.count(mark)} {mark}" for mark in dict.fromkeys(faults))
         heading += " (order matters)" if self.ordered else ""
         score = 0.0 if "forbidden" in faults else len(pairs) / (len(pairs) + len(faults))
-        return Grade(score, False, f"{heading}\n{_side_by_side(table)}")
+        return Grade(score, False, f"{heading}\n{_side_by_side(table)}", data)
 
     def _fits(self, want: ExpectedCall, got: ToolCall) -> bool:
         if want.name != got.name:

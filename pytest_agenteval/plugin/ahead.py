@@ -1,7 +1,6 @@
 """Which tasks an item may start besides its own, so that many are in flight while pytest takes one at a time."""
 
 import itertools
-import unittest
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +9,12 @@ import pytest
 
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.items import Case
-from pytest_agenteval.plugin.selection import cases_in
+from pytest_agenteval.plugin.selection import cases_in, will_be_skipped
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.suite.job import Job
 
-# How a hook says that an item is not to run. Any other exception may only mean that it was asked too early.
-REFUSALS = (pytest.skip.Exception, pytest.fail.Exception, pytest.exit.Exception, unittest.SkipTest)
+# A hook that raises one of these may only have been asked too early, before what it looks at exists.
+TOO_EARLY = (OSError, LookupError, AttributeError)
 _SETUP_HOOKS = pytest.StashKey[pluggy.HookCaller]()
 
 
@@ -65,11 +64,11 @@ def _would_be_refused(item: pytest.Item) -> bool:
         )
     try:
         item.parent.stash[_SETUP_HOOKS](item=item)
-    except REFUSALS:
-        return True
-    except Exception:
+    except TOO_EARLY:
         return False
-    return False
+    except (Exception, pytest.skip.Exception, pytest.fail.Exception):
+        return True
+    return will_be_skipped(item)  # a hook may have added the marker
 
 
 def _may_refuse(hook: pluggy.HookImpl) -> bool:

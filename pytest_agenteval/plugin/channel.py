@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from pytest_agenteval.engine.link import Json, RunLink, Ticket
+from pytest_agenteval.engine.link import Json, Recalled, RunLink, Ticket
 from pytest_agenteval.plugin.host import Announcement, Earlier
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import Note
@@ -95,30 +95,28 @@ class RemoteRun:
     def __init__(self, session: RemoteSession, key: str) -> None:
         self._session, self._key = session, key
 
-    async def admit(self, claim: str, task_id: str, index: int, fingerprint: str | None) -> Ticket:
-        ticket: Ticket = await self._ask("admit", claim, task_id, index, fingerprint)
+    async def admit(self, claim: str, task_id: str, index: int, fingerprints: list[str]) -> Ticket:
+        ticket: Ticket = await self._ask("admit", claim, task_id, index, fingerprints)
         return ticket
 
     def finish(self, claim: str, record: Json | None) -> None:
         self._tell("finish", claim, record)
 
-    async def recall(self, claim: str, key: str, cacheable: bool) -> tuple[Json, bool] | None:
-        found = await self._ask("recall", claim, key, cacheable)
-        return (found[0], found[1]) if found else None
+    async def recall(self, claim: str, keys: list[str], use_cache: bool) -> Recalled | None:
+        found: Recalled | None = await self._ask("recall", claim, keys, use_cache)
+        return found
 
     async def pace(self, endpoint: str, by_agent: bool, within_budget: bool) -> int:
         return int(await self._ask("pace", endpoint, by_agent, within_budget))
 
-    def answered(
-        self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None, cacheable: bool
-    ) -> None:
-        self._tell("answered", claim, endpoint, cost, key, reply, cacheable)
+    def answered(self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None) -> None:
+        self._tell("answered", claim, endpoint, cost, key, reply)
 
     async def refused(self, endpoint: str, slowdowns: int, delay: float) -> int:
         return int(await self._ask("refused", endpoint, slowdowns, delay))
 
-    async def is_hopeless(self, endpoint: str) -> bool:
-        return bool(await self._ask("is_hopeless", endpoint))
+    async def is_hopeless(self, endpoint: str, symptom: str) -> bool:
+        return bool(await self._ask("is_hopeless", endpoint, symptom))
 
     def task_failed(self) -> None:
         self._tell("task_failed")

@@ -45,6 +45,7 @@ class Collection:
         self._session, self._config, self._options = session, session.config, options_of(session.config)
         self._suites: dict[Path, SuiteFiles] = {}
         self._collected: dict[SuiteFiles, Cases] = defaultdict(dict)
+        self._is_only_looking = any(self._config.getoption(name, False) for name in ONLY_LOOKING)
         self._config.pluginmanager.register(builtin, "agenteval-builtin")
         self._config.pluginmanager.register(self, NAME)
         self._config.add_cleanup(forget_suites)
@@ -93,13 +94,19 @@ class Collection:
         if not any(self._config.getoption(name, False) for name in ("stepwise", "failedfirst", "newfirst")):
             selection.gather(items)
         cases = cases_in(items)
+        planned = {plan.path for plan in plans}
+        asked = (
+            files for files in self._suites.values() if files in self._collected or files.reported or files.is_named
+        )
+        unplanned = [] if self._is_only_looking else [files for files in asked if files.key not in planned]
         announcement = Announcement(
             plans=plans,
             items={n: (cases[item].run_key, cases[item].task_id) for n, item in enumerate(items) if item in cases},
             tags=sorted({tag for files in self._collected for tag in files.marks}) if self._collected else None,
             broken=any(files.reported for files in self._suites.values()),
+            unplanned=[folder for files in unplanned for folder in files.output_folders],
         )
-        if self._collected or announcement.broken:
+        if self._collected or announcement.broken or (self._options.requires_tasks and unplanned):
             host = self._host
             if plans:
                 self.worker_class(session, host)
@@ -131,7 +138,7 @@ class Collection:
         elif options.shard and cases:
             shard, share = selection.shard_of(cases, *options.shard)
             selection.deselect(config, items, lambda case: case.files is files and case.task_id not in share)
-        if not uncollected or any(config.getoption(name, False) for name in ONLY_LOOKING):
+        if not uncollected or self._is_only_looking:
             return None
         mine = {item: case for item, case in cases_in(items).items() if case.files is files}
         return self.planner_class(files, mine, config).plan(uncollected, shard)

@@ -29,6 +29,14 @@ def rewrite_targets_early(config: pytest.Config) -> None:
             pytest.register_assert_rewrite(*set(modules_named_in(suite)).difference(sys.modules))
 
 
+class _UnnamedSuite(pytest.File):
+    def collect(self) -> list[pytest.Item]:
+        name = os.path.relpath(self.path, self.config.invocation_params.dir)
+        raise self.CollectError(
+            f"{name} is a suite, and only an eval.yaml is found unasked. Use --agenteval-config={name}"
+        )
+
+
 class Discovery:
     def __init__(self, session: pytest.Session) -> None:
         self._session, self._named = session, options_of(session.config).config
@@ -73,6 +81,8 @@ class Discovery:
         if suffix in DATA_SUFFIXES or (suffix != ".py" and parent.session.isinitpath(file_path)):
             for suite in self._suites_for(file_path):
                 collectors += self._collection.collectors(suite, file_path, parent)
+            if not collectors and parent.session.isinitpath(file_path) and is_suite(file_path):
+                collectors.append(_UnnamedSuite.from_parent(parent, path=file_path))
         return collectors
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:

@@ -16,6 +16,8 @@ class Announcement:
     items: dict[int, tuple[str, str]] = field(default_factory=dict)
     tags: list[str] | None = None  # None if no task was collected
     broken: bool = False
+    # The folders, from rootdir, that may hold an earlier summary of a suite which has no plan this time.
+    unplanned: list[str] = field(default_factory=list)
 
 
 class Earlier(TypedDict):

@@ -108,6 +108,7 @@ class Options:
     command: list[str] | None  # as the user typed it, if it was `agent-eval`
     config: Path | None
     requires_tasks: bool  # the user asked for an evaluation, so selecting no task must not pass
+    skipped_by_default: bool  # though this command line asks for an evaluation, the project's mode is `skip`
     fail_under: float | None
     tags: list[str]
     exclude_tags: list[str]
@@ -162,11 +163,15 @@ def _read(config: pytest.Config) -> Options:
     ini_folder, invoked = config.inipath.parent if config.inipath else config.rootpath, config.invocation_params
     # In addopts these are defaults, which must not fail a run of the unit tests alone.
     demands = tuple(f"--agenteval-{name}" for name in DEMANDS)
+    typed = [str(arg) for arg in invoked.args]
+    asks = any(arg.startswith((*demands, "--agenteval-config")) for arg in typed)
+    run_mode = get("mode") or config.getini("agenteval_mode")
     options = Options(
+        skipped_by_default=run_mode == "skip" and asks and not any(arg.startswith("--agenteval-mode") for arg in typed),
         command=next((each.typed for each in invoked.plugins or () if isinstance(each, Command)), None),
         config=path(get("config")) or path(config.getini("agenteval_config"), ini_folder),
-        requires_tasks=bool(get("config")) or any(str(arg).startswith(demands) for arg in invoked.args),
-        **{flag.field: value(flag) for flag in FLAGS} | {"mode": get("mode") or config.getini("agenteval_mode")},
+        requires_tasks=bool(get("config")) or any(arg.startswith(demands) for arg in typed),
+        **{flag.field: value(flag) for flag in FLAGS} | {"mode": run_mode},
     )
     if options.mode not in MODES:
         raise pytest.UsageError(f"agenteval_mode is {options.mode!r}; choose from {', '.join(MODES)}")

@@ -36,7 +36,7 @@ class TaskFailed(Exception):
         self.headline = outcome.headline
 
 
-def outcome_of(job: Job, trials: list[Trial], *, in_full: bool) -> Outcome:
+def outcome_of(job: Job, trials: list[Trial], redactor: Redactor, *, in_full: bool) -> Outcome:
     planned, passes = job.task.trials_per_task, sum(trial.passed for trial in trials)
     errors = sum(trial.status == "error" for trial in trials)
     usage = agent_usage(trials)
@@ -57,7 +57,7 @@ def outcome_of(job: Job, trials: list[Trial], *, in_full: bool) -> Outcome:
             outcome.captured[stream] = f"{outcome.captured.get(stream, '')}{title}{shown}\n"
     # With trials that never ran, a task has failed only if they could not have saved it.
     if not task_passes(passes + planned - len(trials), errors, planned, job.task.min_pass_rate):
-        outcome.failure = failure_text(job.record, trials, in_full=in_full)
+        outcome.failure = failure_text(redactor.record(job.record), trials, in_full=in_full)
         outcome.headline = f"{passes}/{planned} passed: {one_line(clip(why(trials), 300))}"
     return outcome
 
@@ -76,6 +76,8 @@ def failure_of(item: pytest.Item, excinfo: pytest.ExceptionInfo[BaseException]) 
 
 def mask(report: pytest.TestReport, redactor: Redactor) -> None:
     """Fixtures' tracebacks, and the output of subprocesses and threads, reach a report without passing through us."""
+    if not report.passed:
+        redactor.learn()
     if isinstance(report.longrepr, tuple):
         report.longrepr = (*report.longrepr[:2], redactor.text(report.longrepr[2]))
     elif report.longrepr and (masked := redactor.text(report.longreprtext)) != report.longreprtext:

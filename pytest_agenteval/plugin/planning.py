@@ -1,5 +1,6 @@
 """Gets a suite's selected tasks ready to run, or finds out why they cannot, before any call is paid for."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,10 +16,10 @@ from pytest_agenteval.records.notes import FixtureWarning, Note, StaleReplyWarni
 from pytest_agenteval.suite import needs
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.suite.job import Job
-from pytest_agenteval.suite.keys import may_be_stale
+from pytest_agenteval.suite.keys import may_be_stale, shard_parts
 from pytest_agenteval.suite.load import Entry
 from pytest_agenteval.support.files import relative
-from pytest_agenteval.support.redact import public
+from pytest_agenteval.support.redact import may_be_secret, public
 from pytest_agenteval.support.text import some, suggest
 
 _FIXTURES_TOLD = pytest.StashKey[set[str]]()
@@ -28,6 +29,7 @@ class Planner:
     def __init__(self, files: SuiteFiles, cases: Cases, config: pytest.Config) -> None:
         self._files, self._cases, self._rootdir = files, cases, config.rootpath
         self._builder, self._suite, self._options = files.builder, files.builder.suite, files.options
+        self._last_failed = bool(config.getoption("lf", False))
         self._skipped, self._told = "", config.stash.setdefault(_FIXTURES_TOLD, set())
 
     def plan(self, uncollected: dict[str, list[Entry]], shard: dict[str, Any] | None) -> Plan | None:
@@ -64,8 +66,11 @@ class Planner:
             agents=agents,
             suite_tasks=len(self._suite.entries),
             unselected=[task_id for task_id in self._suite.entries if task_id not in selected],
-            shard=shard,
+            shard=shard and shard | {"parts": self._parts(), "replay": self._options.replay},
             skipped=self._skipped,
+            replay=self._options.replay,
+            last_failed=self._last_failed,
+            narrowed=any(uncollected.values()),
         )
 
     def will_call(self, component: Component, job: Job) -> bool:
@@ -118,11 +123,15 @@ class Planner:
                 key=self._files.run_key(agent),
                 name=agent.name if self._suite.settings.agents else "",
                 type=agent.type,
-                config=redactor.record(public(agent.config)),
+                config=redactor.record(public(agent.config, secret=may_be_secret)),
                 tasks=redactor.record(sorted(records, key=lambda record: order[record["id"]])),
-                notes=[*self._unknown_tags(), *self._staleness(jobs[0]), *once] if jobs else [],
+                notes=[*self._unknown_tags(), *self._staleness(jobs[0]), *_unused(jobs), *once] if jobs else [],
             )
             once = []
+
+    def _parts(self) -> dict[str, str]:
+        records = [self._builder.record(entry) for entry in self._suite.entries.values()]
+        return shard_parts(self._suite, records, [case.job for case in self._cases.values() if case.job])
 
     def _left_out_fixtures(self) -> Iterator[Note]:
         """Each is named once in a session, however many suites and agents there are."""
@@ -152,9 +161,19 @@ class Planner:
         unset = getattr((self._suite.raw.get("cache") or {}).get("version"), "unset", ())
         fix = f"Set {unset[0]}, which cache.version needs" if unset else "Set cache.watch or cache.version"
         why = f"this agent's code can change unseen. {fix}"
-        if settings.cache.enabled and settings.gate.baseline:
-            yield StaleReplyWarning.note(f"the baseline gate refuses cached replies that may be stale: {why}")
+        if settings.cache.enabled and not settings.gate.trusts_cache(replay=self._options.replay):
+            yield StaleReplyWarning.note(f"the gate refuses cached replies that may be stale, and calls afresh: {why}")
         elif settings.cache.enabled:
             yield StaleReplyWarning.note(f"cached replies may be stale: {why}")
         if self._options.resume:
-            yield StaleReplyWarning.note(f"the trials that were already done are kept, though {why}")
+            yield StaleReplyWarning.note(f"the trials and replies that the run already has are kept, though {why}")
+
+
+def _unused(jobs: list[Job]) -> Iterator[Note]:
+    by_name = defaultdict(list)
+    for job in jobs:
+        for name in job.unused():
+            by_name[name].append(job.task.id)
+    for name, ids in by_name.items():
+        reader = "no grader reads it. Add json_match" if "." in name else "this agent is not given it"
+        yield SuiteWarning.note(f"`{name}` has no effect in {some(ids, 3)}: {reader}")

@@ -1,7 +1,7 @@
 """Puts concluded runs in files, in JUnit's properties and in GitHub's summary."""
 
 import contextlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import pytest
@@ -23,23 +23,24 @@ def peers_of(run: Run, results: Results) -> list[RunResult]:
     return [result for other, result in results.items() if other.plan is run.plan]
 
 
-def withdraw_summaries(runs: Collection[Run], config: pytest.Config) -> None:
-    """If this run is killed, the last one's summary must not pass for its own."""
-    for run in runs:
+def withdraw_summaries(folders: Iterable[Path]) -> None:
+    """An earlier run's summary must not pass for that of one which was killed, or could not start."""
+    for folder in folders:
         with contextlib.suppress(OSError):
-            (_folder(run, runs, config) / SUMMARY_NAME).unlink()
+            (folder / SUMMARY_NAME).unlink()
 
 
 def publish(results: Results, config: pytest.Config) -> None:
     for position, (run, result) in enumerate(results.items()):
         peers, formats = peers_of(run, results), run.plan.output.format if result.tasks else ()
-        notes = write_reports(result, peers, formats, _folder(run, results, config))
+        notes = write_reports(result, peers, formats, folder_of(run, results, config))
+        run.is_published = not any(note.warning for note in notes)
         notes += github.append_step_summary(result, peers, len(results) - position)
         run.put_first(notes)
         _add_junit_properties(result, "agenteval" if len(results) == 1 else f"agenteval.{result.title}", config)
 
 
-def _folder(run: Run, runs: Collection[Run], config: pytest.Config) -> Path:
+def folder_of(run: Run, runs: Collection[Run], config: pytest.Config) -> Path:
     def wanted(each: Run) -> Path:
         return options_of(config).output_dir or absolute(config.rootpath / each.plan.base_dir, each.plan.output.dir)
 

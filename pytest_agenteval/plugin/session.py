@@ -94,7 +94,7 @@ class Session:
         if self._opened or not self.runs:
             return
         self._opened, runs, options = True, list(self.runs.values()), self._options
-        publishing.withdraw_summaries(runs, self._config)
+        publishing.withdraw_summaries(publishing.folder_of(run, runs, self._config) for run in runs)
         self._live = LiveLine.start(self._config, runs)
         batch = next((run.batch for run in self._earlier.values()), str(uuid.uuid4()))
         for run in (run for run in runs if run.ledger.tasks and not run.plan.skipped):
@@ -153,6 +153,14 @@ class Session:
                 self._remarks = status.decide(
                     session, self.announced, self._results, self._failed_tasks, self._interrupted
                 )
+            if self.announced.broken or session.exitstatus not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+                self.withdraw_unplanned()
+
+    def withdraw_unplanned(self) -> None:
+        written = {publishing.folder_of(run, self._results, self._config) for run in self._results}
+        publishing.withdraw_summaries(
+            {absolute(self._config.rootpath, each) for each in self.announced.unplanned} - written
+        )
 
     @pytest.hookimpl(wrapper=True, trylast=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_in_spite_of_ctrl_c(self, session: pytest.Session) -> Generator[None]:
@@ -162,6 +170,11 @@ class Session:
         except KeyboardInterrupt:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
             return []  # type: ignore[return-value]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
+    def pytest_terminal_summary_before_failures(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
+        terminal.tell_once(terminalreporter, self._results)
+        return (yield)
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         with self._signals.held():

@@ -31,6 +31,14 @@ def decide(
         session.exitstatus = Status.TESTS_FAILED if is_red else Status.OK
     elif status == Status.TESTS_FAILED and not interrupted and _gates_forgive(session, results, failed):
         session.exitstatus, remarks = Status.OK, [_forgiveness(results)]
+    if (options := options_of(session.config)).skipped_by_default and session.exitstatus == Status.OK:
+        session.exitstatus, flag = Status.NO_TESTS_COLLECTED, "--mode" if options.command else "--agenteval-mode"
+        remarks = [f"No task ran, because this project's agenteval_mode is 'skip'. To run them, add {flag}=run."]
+    if session.exitstatus == Status.OK and any(run.plan.shard and not run.is_published for run in results):
+        session.exitstatus, remarks = (
+            Status.TESTS_FAILED,
+            ["The exit status is 1: the merge needs this shard's report."],
+        )
     errors = sorted({note.warning for run in results for note in run.notes if action_for(note) == "error"})
     if errors and session.exitstatus == Status.OK:
         session.exitstatus = Status.TESTS_FAILED

@@ -13,13 +13,14 @@ import pytest
 from pytest_agenteval.plugin import markers
 from pytest_agenteval.plugin.builtin import catalog_for
 from pytest_agenteval.plugin.options import Options, options_of
+from pytest_agenteval.reports.files import slug
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.build import Builder
 from pytest_agenteval.suite.load import Entry, Suite, read_suite, read_tasks
 from pytest_agenteval.suite.loose import holds_tasks, loose_files
 from pytest_agenteval.suite.peek import DATA_SUFFIXES, modules_named_in, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
-from pytest_agenteval.suite.settings import AgentSpec, TaskSource
+from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
 from pytest_agenteval.support.files import absolute, relative
 from pytest_agenteval.support.redact import Redactor
 
@@ -70,6 +71,17 @@ class SuiteFiles:
     @property
     def all_files(self) -> list[Path]:
         return [self.path, *self.task_files]
+
+    @property
+    def output_folders(self) -> list[str]:
+        """Where its summaries may be, from rootdir. For a suite that cannot be read, that is the default place."""
+        settings = self.suite.settings if self.suite else Settings(name="")
+        base_dir = self.options.base_dir or self.path.parent
+        folder = self.options.output_dir or absolute(base_dir, settings.output.dir)
+        names = dict.fromkeys(["", *(agent.name for agent in settings.agents)])
+        return [
+            relative(folder / own / name, self._config.rootpath) for own in ("", slug(settings.name)) for name in names
+        ]
 
     def files_at(self, file: Path) -> list[Path]:
         """The files to collect when pytest comes to this one. The suite file brings those that pytest never will."""

@@ -17,9 +17,12 @@ from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.reports import github
 from pytest_agenteval.reports.safe import one_line
 from pytest_agenteval.reports.terminal import Line, Page
+from pytest_agenteval.reports.wording import STOPPED, why
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor
+from pytest_agenteval.support.text import plural
 
+NAMES_SUITE = ("-c", "--config", "--agenteval-config")
 # With these, the same command would select other tasks, or delete the run.
 NOT_FOR_RESUMING = ("--cache-clear", "--lf", "--last-failed", "--sw", "--stepwise", "--sw-skip", "--stepwise-skip")
 
@@ -32,16 +35,29 @@ def summarize(reporter: pytest.TerminalReporter, results: Results, remarks: list
         peers = peers_of(run, results)
         reporter.section(f"agenteval: {one_line(result.title)}")
         write(reporter, page.run(result, _notes(run, result, config)))
-        if run.stored and result is next((peer for peer in peers if peer.summary.status == "incomplete"), None):
+        if (
+            run.stored
+            and not run.gone
+            and result is next((peer for peer in peers if peer.summary.status == "incomplete"), None)
+        ):
             command = _resume_command(run, config, name_suite=several_suites)
             write(reporter, page.paragraph(f"To finish this run: {command}", "yellow"))
         if len(peers) > 1 and result is peers[-1] and result.tasks:
             reporter.section(f"agenteval: {one_line(run.plan.name)}, side by side")
             write(reporter, page.agents(peers))
-        write(reporter, map(Line, github.annotations(result, config.rootpath)))
+    write(reporter, map(Line, github.annotations(results.values(), config.rootpath)))
     if remarks and not results:
         reporter.section("agenteval")
     write(reporter, map(Line, remarks))
+
+
+def tell_once(reporter: pytest.TerminalReporter, results: Results) -> None:
+    """Tasks were reported with an error before it was known that every trial would have it."""
+    by_key = {run.agent.key: result for run, result in results.items() if result.summary.status == "incomplete"}
+    for report in reporter.stats.get("failed", ()):
+        key, task_id = getattr(report, "agenteval_task", ("", ""))
+        if (result := by_key.get(key)) and why(result.trials_of(task_id), result.summary) == STOPPED:
+            report.longrepr = STOPPED
 
 
 def write(reporter: pytest.TerminalReporter, lines: Iterable[Line]) -> None:
@@ -50,7 +66,9 @@ def write(reporter: pytest.TerminalReporter, lines: Iterable[Line]) -> None:
 
 
 def _notes(run: Run, result: RunResult, config: pytest.Config) -> Counter[Note]:
-    texts = [f"resumed: {run.ledger.reused:,} of {run.ledger.planned:,} trials were already done"] * run.resumed
+    ledger = run.ledger
+    also = f", and the rest reused the replies of {plural(ledger.reused_calls, 'call')}" if ledger.reused_calls else ""
+    texts = [f"resumed: {ledger.reused:,} of {ledger.planned:,} trials were already done{also}"] * run.resumed
     if options_of(config).keep_workspaces:
         trials = (trial for task in result.tasks for trial in result.trials_of(task.id) if trial.workspace)
         texts += (f"workspace of {trial.task_id}, trial {trial.index + 1}: {trial.workspace}" for trial in trials)
@@ -68,6 +86,14 @@ def _resume_command(run: Run, config: pytest.Config, *, name_suite: bool) -> str
         for before, word in zip(["", *typed], typed, strict=False)
         if word not in NOT_FOR_RESUMING and before != option and word.partition("=")[0] != option
     ]
+    if run.plan.narrowed:  # with the same paths, it would never come to the other tasks
+        paths = config.known_args_namespace.file_or_dir
+        words = [
+            word
+            for before, word in zip(["", *words], words, strict=False)
+            if word not in paths or before in NAMES_SUITE
+        ]
+        name_suite = not command
     added = [f"{option}={run.header.id[:8]}"]
     if name_suite:
         added.append(f"--agenteval-config={relative(config.rootpath / run.plan.path)}")

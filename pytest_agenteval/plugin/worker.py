@@ -25,13 +25,16 @@ from pytest_agenteval.plugin.selection import cases_in
 from pytest_agenteval.plugin.signals import Signals
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.notes import SuiteWarning
 from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.suite.keys import Keys
+from pytest_agenteval.suite.settings import Hooks
 from pytest_agenteval.support.garbage import seldom_collected
 from pytest_agenteval.support.imports import importing_from
 from pytest_agenteval.support.loop import BackgroundLoop
+from pytest_agenteval.support.openfiles import room_for
 from pytest_agenteval.support.redact import secrets_in
 from pytest_agenteval.support.threads import serve
 
@@ -43,9 +46,8 @@ class Worker:
         self._session, self._config, self._host = session, session.config, host
         self._cases = {item: case for item, case in cases_in(session.items).items() if case.job}
         self._runtimes = {files: self._runtime(files) for files in {case.files for case in self._cases.values()}}
-        self._schedulers = {
-            f: Scheduler(each.suite.settings.execution.concurrency) for f, each in self._runtimes.items()
-        }
+        self._schedulers: dict[SuiteFiles, Scheduler] = {}
+        self._until_the_end = contextlib.ExitStack()
         self._ready: dict[pytest.Item, tuple[Job, dict[str, Any]]] = {}  # set up, with its fixtures' values
         self._outcomes: dict[pytest.Item, Outcome] = {}  # of trials that have ended, until the item is reported
         self._reported: set[pytest.Item] = set()  # another plugin may run one again
@@ -63,8 +65,10 @@ class Worker:
             self._lookahead.follow(session.items)
         self._config.pluginmanager.register(self, "agenteval-worker")
 
-    def outcome_of(self, job: Job, trials: list[Trial]) -> Outcome:
-        return outcome_of(job, trials, in_full=self._config.getoption("verbose", 0) >= 2)
+    def outcome_of(self, series: Series, trials: list[Trial]) -> Outcome:
+        return outcome_of(
+            series.job, trials, series.runtime.redactor, in_full=self._config.getoption("verbose", 0) >= 2
+        )
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -154,6 +158,7 @@ class Worker:
             self._loop.close()
             self._turn_to(None)
             self._router.detach()
+            self._until_the_end.close()
         return (yield)
 
     def _runtime(self, files: SuiteFiles) -> Runtime:
@@ -195,13 +200,26 @@ class Worker:
                 is_rerun=is_rerun,
             )
             started.append(each_case.series)
-        self._loop.soon(self._schedulers[case.files].submit, started)
+        self._loop.soon(self._scheduler(case).submit, started)
         return started[0]
+
+    def _scheduler(self, case: Case) -> Scheduler:
+        if case.files not in self._schedulers:
+            settings = self._runtimes[case.files].suite.settings
+            jobs = (each.job for each in self._cases.values() if each.job and each.files is case.files)
+            has_commands = settings.hooks != Hooks() or any(c.type == "command" for job in jobs for c in job.components)
+            wanted = settings.execution.concurrency
+            slots = self._until_the_end.enter_context(room_for(wanted, files_each=5 if has_commands else 2))
+            if slots < wanted:
+                text = f"the limit on open files (ulimit -n) leaves room for {slots} trials in flight, not {wanted}"
+                self._host.run(case.run_key).note(SuiteWarning.note(text))
+            self._schedulers[case.files] = Scheduler(slots)
+        return self._schedulers[case.files]
 
     def _done(self, item: pytest.Item, series: Series, trials: list[Trial]) -> None:
         """Called on the loop's thread."""
         self._find_footing()
-        self._outcomes[item] = outcome = self.outcome_of(series.job, trials)
+        self._outcomes[item] = outcome = self.outcome_of(series, trials)
         if outcome.failure and not any(mark.name in ("xfail", "flaky") for mark in item.iter_markers()):
             series.run.task_failed()
 
@@ -232,7 +250,7 @@ class Worker:
         for case in reversed(cases):  # the last first, so that none takes a slot that another frees
             if series := case.series:
                 series.withdrawn = True
-                self._loop.soon(self._schedulers[case.files].cancel, series)
+                self._loop.soon(self._scheduler(case).cancel, series)
                 series.inbox.put(None)
 
     def _stop(self) -> None:

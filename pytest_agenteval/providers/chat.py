@@ -1,18 +1,23 @@
 """OpenAI's Chat Completions API, which most other servers speak too."""
 
+import re
 from collections.abc import Sequence
 
 from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelReply, ToolSpec, read_arguments
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import Message
 
+# A gateway may put a prefix before the name.
+REASONING_MODEL = re.compile(r"(^|/)(o[1-9]|gpt-[5-9])\b")
+
 
 class Chat:
     path = "/chat/completions"
 
-    def cap_key(self, service: str) -> str:
+    def cap_key(self, service: str, model: str) -> str:
         # OpenAI's reasoning models refuse `max_tokens`, and Ollama silently ignores the other.
-        return "max_completion_tokens" if service in ("openai", "azure") else "max_tokens"
+        is_openai = service in ("openai", "azure") or REASONING_MODEL.search(model)
+        return "max_completion_tokens" if is_openai else "max_tokens"
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:
         body: Json = {"messages": [{"role": "system", "content": system}, *history] if system else list(history)}
@@ -25,18 +30,22 @@ class Chat:
             raise EvalError("the server's reply has no choices")
         choice = body["choices"][0]
         message, stop = Message(choice["message"]), choice.get("finish_reason") or ""
+        filtered, text = stop == "content_filter", message.text or message.get("refusal") or ""
+        thoughts = message.get("reasoning_content") or message.get("reasoning")
         return ModelReply(
-            text=message.text or message.get("refusal") or "",
-            turn=[choice["message"]],
+            text=text,
+            reasoning=thoughts if isinstance(thoughts, str) else "",
+            # The API refuses to be sent an empty turn.
+            turn=[choice["message"]] if text or (message.get("tool_calls") and not filtered) else [],
             calls=[
                 ModelCall(
                     call.get("id") or "", call["function"]["name"], read_arguments(call["function"].get("arguments"))
                 )
-                for call in message.get("tool_calls") or ()
+                for call in (() if filtered else message.get("tool_calls") or ())
             ],
             stop_reason=stop,
-            cut_off=stop in ("length", "content_filter"),
-            refused=bool(message.get("refusal")),
+            cut_off=stop == "length",
+            refused=filtered or bool(message.get("refusal")),
             usage=body.get("usage"),
         )
 

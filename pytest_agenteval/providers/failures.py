@@ -3,6 +3,7 @@
 import contextlib
 import email.utils
 import math
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -24,6 +25,8 @@ OUT_OF_MONEY = (
 )
 # Anthropic tells these only in words, with status 400.
 OUT_OF_MONEY_WORDS = ("credit balance is too low", "usage limits")
+# One request that is over the whole allowance for a minute will never get through.
+TOO_LARGE = re.compile(r"(?i)request (is )?too large|(prompt|input|request) is too long")
 
 
 def raise_for_status(response: Response, url: httpx.URL) -> None:
@@ -49,6 +52,8 @@ def failure(status: int, body: Any, headers: Mapping[str, str]) -> EvalError:
     broke |= status == 400 and any(sign in words for sign in OUT_OF_MONEY_WORDS)
     if status in (401, 402) or broke:
         return FatalError(message)
+    if status == 429 and TOO_LARGE.search(words):
+        return EvalError(message)
     advice = headers.get("x-should-retry")
     if advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500)):
         return TransientError(message, retry_after=retry_after(headers), throttled=status == 429)

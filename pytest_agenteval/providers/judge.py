@@ -40,8 +40,8 @@ class Judge(ModelSettings):
             if reply.cut_off:
                 raise EvalError(f"the judge's reply was cut off ({reply.stop_reason}); raise its max_tokens")
             if reply.refused:
-                raise EvalError(f"the judge refused: {reply.text}")
-            return read(reply.answer)
+                raise EvalError(f"the judge refused: {reply.text or reply.stop_reason}")
+            return read(reply.text)
 
         return await self._model.ask(context, self.system, [{"role": "user", "content": question}], answer)
 

@@ -12,7 +12,7 @@ CUT_OFF = ("max_tokens", "model_context_window_exceeded")
 class Messages:
     path = "/v1/messages"
 
-    def cap_key(self, service: str) -> str:
+    def cap_key(self, service: str, model: str) -> str:
         return "max_tokens"
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:
@@ -31,7 +31,8 @@ class Messages:
             raise EvalError("the server could not make the reply fit its schema")
         return ModelReply(
             text=message.text or (body.get("stop_details") or {}).get("explanation") or "",
-            turn=[message],
+            reasoning="".join(block.get("thinking") or "" for block in message.blocks),
+            turn=[message] if any(map(_says_something, message.blocks)) else [],  # the API refuses an empty turn
             calls=[] if stop == "refusal" else _calls(message, "tool_use"),
             server_calls=_calls(message, "server_tool_use", "mcp_tool_use"),
             stop_reason=stop,
@@ -53,3 +54,7 @@ class Messages:
 def _calls(message: Message, *kinds: str) -> list[ModelCall]:
     blocks = (block for block in message.blocks if block.get("type") in kinds)
     return [ModelCall(block["id"], block["name"], read_arguments(block.get("input"))) for block in blocks]
+
+
+def _says_something(block: Json) -> bool:
+    return block.get("type") != "text" or bool((block.get("text") or "").strip())

@@ -60,12 +60,14 @@ class Model:
         api: Api = "chat",
         prices: tuple[float | None, float | None] = (None, None),
     ) -> None:
+        if provider == "anthropic" and api != "chat":
+            raise EvalError("`api` is for the provider openai only")
         self.wire: Wire = Messages() if provider == "anthropic" else Responses() if api == "responses" else Chat()
         default_url = os.environ.get(f"{provider.upper()}_BASE_URL") or DEFAULT_URLS[provider]
         self.implied_url = "" if settings.base_url else default_url.rstrip("/")  # for cache keys, beside the settings
         base = parse_url(settings.base_url or default_url, "base_url")
         self.url = base.copy_with(path=base.raw_path.decode().partition("?")[0].rstrip("/") + self.wire.path)
-        service = services.known_service(base.host)
+        service = services.known_service(base.host, provider)
         self._name, self._timeout, self._prices = settings.model, settings.timeout, prices
         self._seller = services.seller(service, settings.model)
         self._endpoint = f"{origin(base)} {settings.model}"
@@ -73,7 +75,7 @@ class Model:
         # Only what the user set is sent: models refuse settings that they do not support, even at the default.
         chosen = {
             "temperature": settings.temperature,
-            self.wire.cap_key(service.id if service else ""): settings.max_tokens,
+            self.wire.cap_key(service.id if service else "", settings.model): settings.max_tokens,
         }
         self._options = {name: value for name, value in chosen.items() if value is not None} | settings.extra_body
         # One vendor's key is not sent to another, unless the environment itself pairs it with that URL.
@@ -104,7 +106,7 @@ class Model:
             send=lambda: self._send(context.shared(Clients), {"model": self._name, **question, **self._options}),
             read=lambda body: read(self._read(body)),
             usage=lambda body: Usage.of_call(body.get("usage")).priced(*self._prices),
-            price=lambda body: services.price(self._seller, self._name, body.get("usage")),
+            price=lambda body: services.price(self._seller, self._name, body),
             endpoint=self._endpoint,
             timeout=self._timeout,
         )
@@ -127,7 +129,7 @@ class Model:
 
     def _read(self, body: Json) -> ModelReply:
         try:
-            return self.wire.read(body)
+            return self.wire.read(body).with_reasoning_apart()
         except (LookupError, TypeError, AttributeError):
             raise EvalError(f"the reply is not in the API's format: {jsondata.as_text(body)}") from None
 

@@ -9,7 +9,7 @@ from pytest_agenteval.records.errors import EvalError
 class Responses:
     path = "/responses"
 
-    def cap_key(self, service: str) -> str:
+    def cap_key(self, service: str, model: str) -> str:
         return "max_output_tokens"
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json:
@@ -30,22 +30,26 @@ class Responses:
         parts = [part for item in answers for part in item.get("content") or ()]
         text = "".join(part.get("text") or "" for part in parts if part.get("type") == "output_text")
         refusal = "".join(part.get("refusal") or "" for part in parts if part.get("type") == "refusal")
+        thoughts = (part for item in items if item.get("type") == "reasoning" for part in item.get("summary") or ())
+        stop = (body.get("incomplete_details") or {}).get("reason") or status
+        filtered = stop == "content_filter"
         return ModelReply(
             text=text or refusal,
+            reasoning="\n".join(part.get("text") or "" for part in thoughts),
             turn=items,
             calls=[
                 ModelCall(item["call_id"], item["name"], read_arguments(item.get("arguments")))
                 for item in items
-                if item.get("type") == "function_call"
+                if item.get("type") == "function_call" and not filtered
             ],
             server_calls=[
                 ModelCall("", item.get("name") or kind.removesuffix("_call"), read_arguments(item.get("arguments")))
                 for item in items
                 if (kind := item.get("type", "")).endswith("_call") and kind != "function_call"
             ],
-            stop_reason=(body.get("incomplete_details") or {}).get("reason") or status,
-            cut_off=status == "incomplete",
-            refused=bool(refusal),
+            stop_reason=stop,
+            cut_off=status == "incomplete" and not filtered,
+            refused=filtered or bool(refusal),
             usage=body.get("usage"),
         )
 

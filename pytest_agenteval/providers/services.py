@@ -11,10 +11,13 @@ class Service(NamedTuple):
     key_variable: str
 
 
+AZURE = Service("azure", "AZURE_OPENAI_API_KEY")
 SERVICES = {
     "api.openai.com": Service("openai", "OPENAI_API_KEY"),
     "api.anthropic.com": Service("anthropic", "ANTHROPIC_API_KEY"),
-    "openai.azure.com": Service("azure", "AZURE_OPENAI_API_KEY"),
+    "openai.azure.com": AZURE,
+    "services.ai.azure.com": AZURE,
+    "cognitiveservices.azure.com": AZURE,
     "openrouter.ai": Service("openrouter", "OPENROUTER_API_KEY"),
     "api.deepseek.com": Service("deepseek", "DEEPSEEK_API_KEY"),
     "generativelanguage.googleapis.com": Service("google", "GEMINI_API_KEY"),
@@ -24,8 +27,10 @@ SERVICES = {
 CLOSED_MODELS = {"anthropic": ("claude-",), "openai": (*(f"gpt-{n}" for n in range(3, 10)), "o1", "o3", "o4")}
 
 
-def known_service(hostname: str) -> Service | None:
-    return next((service for name, service in SERVICES.items() if f".{hostname}".endswith(f".{name}")), None)
+def known_service(hostname: str, provider: str) -> Service | None:
+    found = next((service for name, service in SERVICES.items() if f".{hostname}".endswith(f".{name}")), None)
+    # Claude on Azure takes its key from Anthropic's variable, and has Anthropic's prices.
+    return None if found is AZURE and provider == "anthropic" else found
 
 
 def seller(service: Service | None, model: str) -> str | None:
@@ -40,28 +45,35 @@ def seller(service: Service | None, model: str) -> str | None:
 @cache
 def has_price(seller: str | None, model: str) -> bool:
     # OpenRouter puts its charge in each reply.
-    return seller == "openrouter" or price(seller, model, {"input_tokens": 1, "output_tokens": 1}) is not None
+    return (
+        seller == "openrouter" or price(seller, model, {"usage": {"input_tokens": 1, "output_tokens": 1}}) is not None
+    )
 
 
-def price(seller: str | None, model: str, reported: Any) -> float | None:
+def price(seller: str | None, model: str, reply: dict[str, Any]) -> float | None:
     """The cost of one call, from the table bundled with genai-prices."""
+    reported: Any = reply.get("usage")
     usage = Usage.of_call(reported)
     if seller is None or usage.calls_without_usage:
         return None
     import genai_prices  # takes a fifth of a second
 
     details = reported.get("prompt_tokens_details") or reported.get("input_tokens_details")
-    cache_counts = {
+    extras = {
         "cache_read_tokens": amount(details, "cached_tokens")
         or amount(reported, "cache_read_input_tokens", "prompt_cache_hit_tokens"),
         "cache_write_tokens": amount(details, "cache_write_tokens") or amount(reported, "cache_creation_input_tokens"),
         "cache_write_1h_tokens": amount(reported.get("cache_creation"), "ephemeral_1h_input_tokens"),
+        "web_searches": amount(reported.get("server_tool_use"), "web_search_requests")
+        or sum(isinstance(item, dict) and item.get("type") == "web_search_call" for item in reply.get("output") or ()),
     }
-    counts = {name: int(count) for name, count in cache_counts.items() if count}
+    # OpenAI names the tier beside the usage, and Anthropic within it.
+    variant = {name: value for name in ("service_tier", "speed") if (value := reported.get(name) or reply.get(name))}
+    counts = {name: int(count) for name, count in extras.items() if count}
     try:
         tokens = genai_prices.Usage(
             input_tokens=usage.total_input_tokens, output_tokens=usage.total_output_tokens, **counts
         )
-        return float(genai_prices.calc_price(tokens, model, provider_id=seller).total_price)
+        return float(genai_prices.calc_price(tokens, model, provider_id=seller, price_context=variant).total_price)
     except (LookupError, ValueError):
         return None

@@ -3,10 +3,14 @@
 import base64
 import contextlib
 import ipaddress
+import logging
+import os
 import ssl
 import time
+import urllib.request
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from http.cookiejar import CookieJar
@@ -22,8 +26,9 @@ HEADERS = {"content-type": "application/json", "accept-encoding": "identity", "u
 MOST_REDIRECTS = 5
 KEEP_ALIVE_SECONDS = 4  # servers often close at 5
 # A connection that was already closed fails within a round trip. Any later, and the server may have done the work.
-ROUND_TRIP_SECONDS = 1.0
+ROUND_TRIP_SECONDS = 0.25
 BROKEN = (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError)
+_sending = ContextVar("agenteval_sending", default=False)
 
 
 @dataclass(frozen=True)
@@ -76,43 +81,72 @@ class Clients:
 
     def __init__(self) -> None:
         self._idle: dict[str, list[httpx.AsyncClient]] = defaultdict(list)
+        logging.getLogger("httpx").addFilter(self._is_not_ours)
 
-    async def send(self, method: str, url: httpx.URL, headers: httpx.Headers, body: bytes) -> Response:
+    async def send(
+        self, method: str, url: httpx.URL, headers: httpx.Headers, body: bytes, cookies: httpx.Cookies | None = None
+    ) -> Response:
+        """`cookies` are sent beside any in `headers`, and gain those that the server sets."""
         idle = self._idle[origin(url)]
         client = idle.pop() if idle else self._new_client(url)
         # A password in the URL is in the headers already, where the user's own may have replaced it.
         url = url.copy_with(userinfo=b"") if url.userinfo else url
+        # The hooks find these on each request of a redirect too.
+        extensions = {"own_cookies": headers.get("cookie", ""), "cookies": cookies}
+        token = _sending.set(True)
         try:
-            return await _send(client, httpx.Request(method, url, headers=headers, content=body))
+            return await _send(client, httpx.Request(method, url, headers=headers, content=body, extensions=extensions))
         except httpx.TooManyRedirects:
             raise EvalError(f"{origin(url)} redirected more than {MOST_REDIRECTS} times", suspect=True) from None
         except httpx.RequestError as error:
             message = f"no reply from {origin(url)}: {type(error).__name__}: {error}".removesuffix(": ")
             raise TransientError(message, suspect=isinstance(error, httpx.ConnectError)) from None
         finally:
+            _sending.reset(token)
             idle.append(client)
 
     async def close(self) -> None:
+        logging.getLogger("httpx").removeFilter(self._is_not_ours)
         for idle in self._idle.values():
             while idle:
                 await idle.pop().aclose()
 
+    def _is_not_ours(self, record: logging.LogRecord) -> bool:
+        """httpx logs each URL, and one of ours may hold a key."""
+        return not _sending.get()
+
     def _new_client(self, url: httpx.URL) -> httpx.AsyncClient:
+        # httpx's own reading of the environment fails on settings that are meant for other hosts, such as SOCKS.
+        proxies = (
+            {}
+            if _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode())
+            else urllib.request.getproxies()
+        )
+        proxy = proxies.get(url.scheme) or proxies.get("all")
         return httpx.AsyncClient(
             # Loading the certificates takes 30 ms. Plain HTTP gets settings that trust nobody, and never uses them.
             verify=self._certificates if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
-            trust_env=not _is_loopback(url.host),  # a proxy cannot reach this machine's loopback
+            trust_env=False,
+            proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
             timeout=None,  # the engine has its own
             limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
             cookies=_NoCookies(),
             follow_redirects=True,
             max_redirects=MOST_REDIRECTS,
-            event_hooks={"response": [_refuse_unsafe_redirect]},
+            event_hooks={"request": [_send_cookies], "response": [_keep_cookies, _refuse_unsafe_redirect]},
         )
 
     @cached_property
     def _certificates(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
+        """Those that the environment names, or else the system's, where a company puts its own, and certifi's."""
+        if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+            return httpx.create_ssl_context()
+        import certifi
+        import truststore
+
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.load_verify_locations(certifi.where())
+        return context
 
 
 async def _send(client: httpx.AsyncClient, request: httpx.Request) -> Response:
@@ -122,20 +156,19 @@ async def _send(client: httpx.AsyncClient, request: httpx.Request) -> Response:
     async def trace(event: str, details: Any) -> None:
         events.add(event)
 
-    def was_closed_while_idle() -> bool:
-        reused = "http11.send_request_headers.started" in events and "connection.connect_tcp.started" not in events
-        return reused and time.monotonic() - began < ROUND_TRIP_SECONDS
+    def was_reused() -> bool:
+        return "http11.send_request_headers.started" in events and "connection.connect_tcp.started" not in events
 
     request.extensions["trace"] = trace
     try:
         response = await client.send(request, stream=True)
     except BROKEN:
-        if not was_closed_while_idle():
+        if not was_reused() or time.monotonic() - began > ROUND_TRIP_SECONDS:
             raise
     else:
         # Some servers say goodbye with a 408.
         says_goodbye = response.status_code == 408 and response.headers.get("connection", "").lower() == "close"
-        if not (says_goodbye and was_closed_while_idle()):
+        if not (says_goodbye and was_reused()):
             return await _read(response)
         await response.aclose()
     return await _read(await client.send(request, stream=True))
@@ -152,6 +185,20 @@ async def _read(response: httpx.Response) -> Response:
             if (size := size + len(piece)) > limits.REPLY_BYTES:
                 raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
     return Response(response.status_code, response.headers, "".join(pieces).removeprefix("\ufeff"))
+
+
+async def _send_cookies(request: httpx.Request) -> None:
+    own, jar = request.extensions["own_cookies"], request.extensions["cookies"]
+    if own or jar:
+        request.headers.pop("cookie", None)
+        httpx.Cookies(jar).set_cookie_header(request)
+        pairs = filter(None, map(str.strip, f"{own};{request.headers.get('cookie', '')}".split(";")))
+        request.headers["cookie"] = "; ".join({pair.partition("=")[0]: pair for pair in pairs}.values())
+
+
+async def _keep_cookies(response: httpx.Response) -> None:
+    if (jar := response.request.extensions["cookies"]) is not None and "set-cookie" in response.headers:
+        jar.extract_cookies(response)
 
 
 async def _refuse_unsafe_redirect(response: httpx.Response) -> None:

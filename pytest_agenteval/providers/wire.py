@@ -1,10 +1,10 @@
 """What the model APIs have in common."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from pytest_agenteval.support import jsondata
+from pytest_agenteval.support import jsondata, reasoning
 
 Json = dict[str, Any]
 
@@ -37,6 +37,7 @@ class CallResult:
 @dataclass(frozen=True, kw_only=True)
 class ModelReply:
     text: str
+    reasoning: str = ""
     turn: list[Json]  # to send back exactly as it came: providers sign their reasoning
     calls: list[ModelCall] = field(default_factory=list)
     server_calls: list[ModelCall] = field(default_factory=list)  # such as a web search, which the server has run
@@ -46,13 +47,10 @@ class ModelReply:
     paused: bool = False  # the model wants to be asked again, to go on
     usage: Any = None  # as the server reported it
 
-    @property
-    def answer(self) -> str:
-        """Local reasoning models put their thoughts, and drafts of an answer, in the text before it."""
-        if not self.text.lstrip().startswith("<think>"):
-            return self.text
-        _, closed, answer = self.text.rpartition("</think>")
-        return answer if closed else ""
+    def with_reasoning_apart(self) -> "ModelReply":
+        """Open models put their thoughts, and drafts of an answer, in the text before it."""
+        thoughts, answer = reasoning.split(self.text)
+        return self if answer == self.text else replace(self, text=answer, reasoning=self.reasoning + thoughts)
 
 
 class Wire(Protocol):
@@ -60,7 +58,7 @@ class Wire(Protocol):
 
     path: str
 
-    def cap_key(self, service: str) -> str:
+    def cap_key(self, service: str, model: str) -> str:
         """The name of the limit on output tokens."""
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json: ...

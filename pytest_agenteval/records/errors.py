@@ -25,3 +25,7 @@ class TransientError(EvalError):
 
 class FatalError(EvalError):
     """No later trial can fare better (a wrong key, a spent quota), so the run stops."""
+
+
+class CommandFailed(EvalError):
+    """An agent's program ended with a status other than 0."""

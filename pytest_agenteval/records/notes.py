@@ -29,6 +29,10 @@ class FixtureWarning(AgentEvalWarning):
     """A fixture does not apply to tasks in the way that it does to tests."""
 
 
+class GradingWarning(AgentEvalWarning):
+    """A grader's passes may mean less than they seem to."""
+
+
 class HookWarning(AgentEvalWarning):
     """A shell hook, or the `close` of an agent or grader, failed."""
 

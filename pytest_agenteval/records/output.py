@@ -57,12 +57,9 @@ class AgentOutput:
 
 @dataclass(frozen=True)
 class Grade:
-    """A grader's verdict, with a score from 0 to 1."""
+    """A grader's verdict, with a score from 0 to 1. `data` is a little plain data, for figures about the whole run."""
 
     score: float
     passed: bool
     reason: str = ""
-
-
-class PossibleCrash(Grade):
-    """A failure that may be the grader's own, such as a script's traceback. `negate` makes it an error, not a pass."""
+    data: dict[str, Any] | None = field(default=None, hash=False)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from pytest_agenteval.records.notes import Note
 from pytest_agenteval.records.trial import Trial, TrialFigures
 from pytest_agenteval.records.usage import NO_USAGE, Usage
 
@@ -83,6 +84,10 @@ class Comparison:
     removed: list[str]
     changed: list[str]
     counts: dict[str, tuple[int, int, int, int]]  # for tasks that moved: passes and trials then, and now
+    regraded: list[str] = field(default_factory=list)  # paired, though their graders differ
+    can_fail: bool = True  # whether the verdict would be `regressed` if every trial failed
+    breakable: int = 0  # the paired tasks that passed every trial before
+    picked_for_failing: bool = False
 
 
 @dataclass(kw_only=True)
@@ -103,6 +108,8 @@ class Shard:
     lenient: bool  # whether failed tasks alone would have left an unsharded run green
     unselected: list[str]
     agents: list[str]  # all that ran in the shard's session, each with a report of its own
+    parts: dict[str, str] = field(default_factory=dict)  # digests of the tasks, the graders and the agents
+    replay: bool = False
 
 
 @dataclass(kw_only=True)
@@ -135,6 +142,9 @@ class Summary:
     spent: Usage = NO_USAGE
     tags: dict[str, TagFigures] = field(default_factory=dict)
     flaky_tasks: list[str] = field(default_factory=list)
+    skipped_tasks: list[str] = field(default_factory=list)  # selected, and left out of every figure
+    doubts: list[Note] = field(default_factory=list)  # about the graders
+    picked_for_failing: bool = False  # as by --lf
     gate: Gate = field(default_factory=Gate)
     comparison: Comparison | None = None
     shard: Shard | None = None

@@ -1,8 +1,9 @@
 """The record of one trial, as it is stored and reported."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -18,7 +19,7 @@ def now() -> str:
 
 @dataclass(slots=True, kw_only=True)
 class Step:
-    type: str  # input, output, tool_call or tool_result
+    type: str  # input, reasoning, output, tool_call or tool_result
     role: str = ""
     content: str = ""
     timestamp: str = ""
@@ -30,10 +31,15 @@ class Transcript:
 
 
 @dataclass(slots=True, kw_only=True)
-class GradeRecord:
+class GradeFigures:
     grader_type: str
     score: float = 0.0
     passed: Annotated[bool, Field(alias="pass")] = False
+    data: dict[str, Any] | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class GradeRecord(GradeFigures):
     weight: float = 1.0
     reason: str = ""
     error: str = ""
@@ -54,6 +60,7 @@ class TrialFigures:
     spent: Usage = NO_USAGE  # agent and judges, less what the cache served
     cached: bool = False  # every reply of the agent came from the cache
     may_be_stale: bool = False  # cached, from an agent whose code could have changed unseen
+    grades: Sequence[GradeFigures] = field(default_factory=list)
 
     @property
     def timed(self) -> bool:

@@ -21,6 +21,10 @@ class Usage:
         """Read the `usage` object of one reply, in OpenAI's spelling or Anthropic's."""
         reported = reported if isinstance(reported, dict) else {}
         cost = amount(reported, "cost")
+        if reported.get("is_byok"):
+            # With the user's own key, OpenRouter's `cost` is only its fee.
+            upstream = amount(reported.get("cost_details"), "upstream_inference_cost")
+            cost = None if upstream is None else upstream + (cost or 0.0)
         read = amount(reported, "prompt_tokens")
         if read is None and (read := amount(reported, "input_tokens")) is not None:
             # Anthropic counts these apart from the input.

@@ -83,7 +83,7 @@ class _Writer:
 
 def _exchange(task: dict[str, Any], trial: Trial) -> Iterator[tuple[str, str]]:
     """The transcript, less the opening that every trial shares."""
-    labels = {"output": "reply", "tool_call": "call", "tool_result": "result"}
+    labels = {"reasoning": "reasoning", "output": "reply", "tool_call": "call", "tool_result": "result"}
     opening = not task.get("turns")
     for step in trial.transcript.steps:
         opening &= step.type == "input"

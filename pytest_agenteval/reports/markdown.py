@@ -41,6 +41,8 @@ def _blocks(run: RunResult, peers: Sequence[RunResult]) -> Iterator[str]:
     marks = {True: "Passed", False: "**Failed**", None: "Not checked"}
     if summary.gate.checks:
         yield "\n".join(f"- {marks[check.passed]}: {escape(check.message, 1000)}" for check in summary.gate.checks)
+    if summary.doubts:
+        yield "\n".join(f"- {escape(str(note), 1000)}" for note in summary.doubts)
     flaky = [["flaky", some(summary.flaky_tasks)]] if summary.flaky_tasks else []
     yield _table([[f"run {run.header.id[:8]}", wording.scope(summary)], *map(list, wording.figures(summary)), *flaky])
     if len(peers) > 1:

@@ -1,6 +1,7 @@
 """A run's summary, as lines for a terminal."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
@@ -41,7 +42,7 @@ class Page:
         flaky = [("flaky", some(summary.flaky_tasks))] if summary.flaky_tasks else []
         for label, text in (*wording.figures(summary), *flaky):
             yield Line(printable(f"{label:<11}{text}"))
-        yield from self.notes(notes or {})
+        yield from self.notes(Counter(summary.doubts) if notes is None else notes)
         yield from self.checks(summary.gate.checks)
         if summary.gate.checks:
             yield Line(wording.verdict(summary).upper(), TONES[summary.gate.passed], bold=True)
@@ -90,7 +91,11 @@ class Page:
         for task in shown:
             steps = f"{sum(trial.step_count for trial in task.trials) / (len(task.trials) or 1):.3g}"
             limit = f"/{task.task['step_limit']}" if "step_limit" in task.task else ""
-            why = "" if task.passes == task.planned else wording.why(run.trials_of(task.id))[: self.width] or "not run"
+            why = (
+                ""
+                if task.passes == task.planned
+                else wording.why(run.trials_of(task.id), run.summary)[: self.width] or "not run"
+            )
             numbers = [str(task.count(status)) for status in ("passed", "failed", "error")]
             rows.append(
                 [task.id, *numbers, f"{task.score:.2f}", duration(latencies(task.trials)[0]), steps + limit, why]

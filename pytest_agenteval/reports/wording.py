@@ -98,11 +98,16 @@ def name_of(run: RunResult) -> str:
     return run.header.agent_name or f"run {run.header.id[:8]}"
 
 
-def why(trials: Sequence[Trial]) -> str:
+def is_told(trial: Trial, summary: Summary) -> bool:
+    """Whether its error is the one that stopped the run, and so is in the summary."""
+    return trial.stopped_run or ("every request has failed" in summary.reason and trial.error[:40] in summary.reason)
+
+
+def why(trials: Sequence[Trial], summary: Summary | None = None) -> str:
     """The first thing that went wrong in a task."""
     for trial in trials:
         if trial.status == "error":
-            return STOPPED if trial.stopped_run else trial.error
+            return STOPPED if trial.stopped_run or (summary and is_told(trial, summary)) else trial.error
         if trial.status == "failed":
             reasons = (f"{grader_name(each)}: {each.reason or each.error}" for each in trial.grades if not each.passed)
             return next(reasons, f"the score {trial.score:.2f} is below pass_threshold")

@@ -1,13 +1,14 @@
 """Baselines: the passes and trials of each task, a line each, so that a change to one reads well in a diff."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.analysis.comparison import Tally, tallies
-from pytest_agenteval.analysis.gate import Baseline
+from pytest_agenteval.analysis.gate import Baseline, KnownBaseline
 from pytest_agenteval.records.errors import EvalError
-from pytest_agenteval.records.results import FORMAT_VERSION, RunResult
-from pytest_agenteval.storage.reportfile import MALFORMED, read_json, read_report
+from pytest_agenteval.records.results import RunResult
+from pytest_agenteval.storage.reportfile import BASELINE_VERSION, MALFORMED, read_json, read_report
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.placeholders import fill_named
@@ -21,27 +22,40 @@ def baseline_text(run: RunResult) -> bytes:
     rows = [
         b"    " + jsondata.encode({name: tally._asdict()})[1:-1] for name, tally in sorted(tallies(run.tasks).items())
     ]
-    head = jsondata.encode({"format_version": FORMAT_VERSION, "suite_name": run.header.suite_name}, indent=2)
+    names = {"suite_name": run.header.suite_name, "agent_name": run.header.agent_name}
+    head = jsondata.encode({"format_version": BASELINE_VERSION, **names}, indent=2)
     return head.removesuffix(b"\n}") + b',\n  "tasks": {\n' + b",\n".join(rows) + b"\n  }\n}\n"
 
 
 def baseline_at(path: Path, agent_name: str) -> Baseline:
     """An agent's baseline, or why there is none."""
-    path = Path(fill_named(str(path), {"Agent": agent_name}))
+    own = path_for(path, agent_name)
     try:
-        return _read_baseline(path)
+        found, author = _read_baseline(own)
+        is_anothers = bool(author and agent_name and author != agent_name)
+        if is_anothers and own != path:
+            raise EvalError(f"{relative(own)} is of the agent {author!r}")
     except EvalError as error:
-        return f"no usable baseline: {error}. Make one from a good run: agent-eval baseline last > {relative(path)}"
+        agent = ["--agent", agent_name] if agent_name else []
+        command = shlex.join(["agent-eval", "baseline", "last", *agent, "-o", relative(own)])
+        return f"no usable baseline: {error}. Make one from a good run: {command}"
+    # One file for all agents may be meant: it holds each to the standard of the one in use.
+    remark = f"this baseline is of the agent {author!r}. Put {{{{.Agent}}}} in its path to give {agent_name!r} its own"
+    return KnownBaseline(found, remark if is_anothers else "")
 
 
-def _read_baseline(path: Path) -> dict[str, Tally]:
-    """From a baseline file or a JSON report."""
+def path_for(path: Path, agent_name: str) -> Path:
+    return Path(fill_named(str(path), {"Agent": agent_name}))
+
+
+def _read_baseline(path: Path) -> tuple[dict[str, Tally], str]:
+    """The tallies of a baseline file or a JSON report, and the name of its agent."""
     data = read_json(path)
     if is_baseline(data):
-        return parse_baseline(path, data)
+        return parse_baseline(path, data), str(data.get("agent_name", ""))
     run = read_report(path, data)
     _require_finished(run)
-    return tallies(run.tasks)
+    return tallies(run.tasks), run.header.agent_name
 
 
 def is_baseline(data: dict[str, Any]) -> bool:

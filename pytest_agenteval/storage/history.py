@@ -43,6 +43,9 @@ def take_over(store: Store, reference: str, suite: str) -> list[StoredRun]:
     """The run to resume, and those of the other agents that ran beside it. No other process can then resume them."""
     runs = store.runs()
     wanted = find(runs, reference, suite)
+    if reference == "last" and not any(_has_work_left(run) for run in runs if run.batch == wanted.batch):
+        unfinished = (run for run in runs if run.status in ("interrupted", "incomplete"))
+        wanted = next((run for run in unfinished if run.header.suite_name == suite), wanted)
     if wanted.header.suite_name != suite:
         raise EvalError(f"the run {wanted.header.id[:8]} is of the suite {wanted.header.suite_name!r}")
     together = [run for run in runs if (run.batch, run.suite) == (wanted.batch, wanted.suite)]
@@ -53,6 +56,10 @@ def take_over(store: Store, reference: str, suite: str) -> list[StoredRun]:
     except OSError as error:
         raise unusable(store.path, error) from None
     return together
+
+
+def _has_work_left(run: StoredRun) -> bool:
+    return run.summary is None or run.status != "complete" or run.summary.error_trials > 0
 
 
 def load(store: Store, run: StoredRun) -> RunResult:
@@ -67,8 +74,10 @@ def load(store: Store, run: StoredRun) -> RunResult:
         reason = "it is still running" if run.status == "running" else "it was interrupted"
         summary = summarize(run.header.id, tasks, suite_tasks=run.selection.suite_tasks, cut_short=reason)
         summary.gate = Gate(passed=False, checks=list(soundness(summary)))
-    elif len(tasks) > summary.total_tasks:  # the rest were skipped
-        tasks = [task for task in tasks if task.trials]
+    elif len(tasks) > summary.total_tasks:
+        # The rest were skipped. Some runs do not name them, and in those they are the ones with no trials.
+        skipped = set(summary.skipped_tasks or (task.id for task in tasks if not task.trials))
+        tasks = [task for task in tasks if task.id not in skipped]
 
     def trials_of(task_id: str) -> list[Trial]:
         return [jsondata.load(Trial, each) for each in store.trials(run.header.id, task_id)][: planned[task_id]]

@@ -24,7 +24,7 @@ class Ledger:
         self._run_id, self._store, self._note, self._resumed = run_id, store, note, resumed
         self.tasks = {task["id"]: TaskResult(task, []) for task in tasks}
         self.planned = sum(task.planned for task in self.tasks.values())
-        self.done = self.passed = self.reused = 0
+        self.done = self.passed = self.reused = self.reused_calls = 0
         self.spent_on_skipped = NO_USAGE
         self._recorded: set[Place] = set()
         self._unsaved: dict[Place, Json] = {}  # what the store has refused
@@ -39,10 +39,10 @@ class Ledger:
             text = f"the run store failed ({error}), so resuming this run may repeat calls. The results are whole"
             self._note(StorageWarning.note(text))
 
-    def saved(self, place: Place, fingerprint: str, trust_cached: bool) -> Json | None:
+    def restore(self, place: Place, fingerprints: list[str], trust_cached: bool) -> Json | None:
         """A trial that need not run: one from this session, or a graded one of the same task and agent from before.
 
-        This is the only way in which a trial from before comes to count.
+        This is the only way in which a trial from before comes to count. One that is out of date is deleted.
         """
         if place in self._recorded:
             return self._unsaved.get(place) or self._stored(place)[1]
@@ -53,14 +53,14 @@ class Ledger:
             return None
         record: Json = stored.get("earlier", stored)
         is_stale = record["may_be_stale"] and not trust_cached
-        if stored_fingerprint != fingerprint or record["status"] == "error" or is_stale:
+        if stored_fingerprint not in fingerprints or record["status"] == "error" or is_stale:
             with self.saving():
                 self._store.forget_trial((self._run_id, *place))
             return None
         self._count(record)
         self.reused += 1
         if record is not stored:
-            self._save(record, fingerprint)
+            self._save(record, stored_fingerprint)
         return record
 
     def record(self, record: Json, fingerprint: str) -> None:
@@ -77,7 +77,8 @@ class Ledger:
             return False
         times: dict[str, Any] = {"started_at": now(), "finished_at": now()}
         lost = Trial(id=str(uuid.uuid4()), task_id=task_id, index=index, status="error", error=reason, **times)
-        # A trial from before cannot count, since its agent may have changed. It is kept for a resume that can check.
+        # A trial from before cannot count, since its agent may have changed. It is kept inside the error's record,
+        # as `earlier`, for a resume that can check.
         fingerprint, stored = self._stored(place) if self._resumed else ("", None)
         self.record(jsondata.dump(lost) | ({"earlier": stored.get("earlier", stored)} if stored else {}), fingerprint)
         return True
@@ -102,7 +103,9 @@ class Ledger:
     def call(self, place: Place, key: str) -> Json | None:
         """A reply that this run paid for before it was resumed."""
         with self.saving():
-            return self._store.call((self._run_id, *place), key) if self._resumed else None
+            reply = self._store.call((self._run_id, *place), key) if self._resumed else None
+            self.reused_calls += reply is not None
+            return reply
         return None
 
     def spent_before(self) -> float:

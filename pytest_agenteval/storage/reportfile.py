@@ -13,6 +13,7 @@ from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor, public, secrets_in
 
+BASELINE_VERSION = 2  # which adds the agent's name, and a digest of each task's graders
 MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError)
 
 
@@ -25,7 +26,8 @@ def read_json(path: Path) -> dict[str, Any]:
         raise EvalError(f"{relative(path)} is damaged: it is not valid JSON ({error})") from None
     if not isinstance(data, dict):
         raise EvalError(f"{relative(path)} is not a report or a baseline")
-    if isinstance(version := data.get("format_version"), int) and version > FORMAT_VERSION:
+    newest = BASELINE_VERSION if "tasks" in data else FORMAT_VERSION
+    if isinstance(version := data.get("format_version"), int) and version > newest:
         raise EvalError(f"{relative(path)} is from a newer pytest-agenteval. Upgrade to read it")
     return data
 

@@ -17,7 +17,7 @@ from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
-from pytest_agenteval.support.redact import Redactor, public, secrets_in
+from pytest_agenteval.support.redact import Redactor, public, secrets_in, secrets_in_dotenv
 from pytest_agenteval.support.targets import Function
 from pytest_agenteval.support.text import suggest
 
@@ -97,7 +97,12 @@ class Builder:
         """It knows the secrets of whatever has been validated."""
         configs = [component.config for component in self._by_settings.values() if component]
         agents = [spec.config for spec in self.suite.agents]
-        return Redactor(secrets_in([agents, configs, self.suite.settings.judge, self.suite.raw.get("hooks")]))
+        in_files = (
+            each for folder in (self.suite.base_dir, self._rootdir) for each in secrets_in_dotenv(folder / ".env")
+        )
+        return Redactor(
+            [*secrets_in([agents, configs, self.suite.settings.judge, self.suite.raw.get("hooks")]), *in_files]
+        )
 
     def _helpers(self, task: Task) -> Iterator[Component]:
         yield from (grader.component for grader in self._graders(task))
@@ -115,7 +120,9 @@ class Builder:
     def _component(self, kind: Kind, spec: AgentSpec | GraderSpec) -> Component | None:
         if id(spec) not in self._by_spec:
             # Graders with equal settings share one object. Agents never do, since one may keep state.
-            key = repr([spec.type, spec.config, typed(spec.config), id(spec) if kind == "agent" else None])
+            key = repr(
+                [spec.type, spec.config, typed(spec.config), spec.negate if isinstance(spec, GraderSpec) else id(spec)]
+            )
             if key not in self._by_settings:
                 self._by_settings[key] = self._validated(kind, spec)
             self._by_spec[id(spec)] = self._by_settings[key]
@@ -137,6 +144,7 @@ class Builder:
             config=_over(spec.config, self.suite.settings.judge, spec.place) if uses_judge else spec.config,
             place=spec.place,
             subject=f"{kind} {spec.type!r}",
+            is_negated=isinstance(spec, GraderSpec) and spec.negate,
             base_dir=self.suite.base_dir,
         )
         return component if component.validate(self.problems) else None

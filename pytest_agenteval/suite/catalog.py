@@ -11,6 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 Factory = Callable[..., Any]
+OURS = frozenset({"base_dir", "is_negated"})
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,12 @@ class Catalog:
 
 @dataclass(frozen=True)
 class Signature:
-    """The `config` that a factory takes. A parameter named `base_dir` is filled by us instead."""
+    """The `config` that a factory takes, and the parameters that we fill instead."""
 
     adapter: TypeAdapter[dict[str, Any]]
     keys: frozenset[str]
     takes_any: bool
-    takes_base_dir: bool
+    ours: frozenset[str]
 
 
 @cache
@@ -40,11 +41,11 @@ def signature_of(factory: Factory) -> Signature:
     takes_any = False
     for name, parameter in signature.parameters.items():
         takes_any |= parameter.kind is parameter.VAR_KEYWORD
-        if name != "base_dir" and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
+        if name not in OURS and parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
             unknown = parameter.annotation is parameter.empty or isinstance(parameter.annotation, str)
             kind: Any = Any if unknown else parameter.annotation
             fields[name] = kind if parameter.default is parameter.empty else NotRequired[kind]
     config = ConfigDict(extra="allow" if takes_any else "forbid", arbitrary_types_allowed=True)
     shape = typing.cast(Any, TypedDict)(getattr(factory, "__name__", "Config"), fields)
     adapter = TypeAdapter(with_config(config)(shape))
-    return Signature(adapter, frozenset(fields), takes_any, "base_dir" in signature.parameters)
+    return Signature(adapter, frozenset(fields), takes_any, OURS.intersection(signature.parameters))

@@ -16,7 +16,8 @@ from pytest_agenteval.records.source import Bare, Expanded, Place, typed
 from pytest_agenteval.records.task import Task
 from pytest_agenteval.suite import variables
 from pytest_agenteval.suite.catalog import Factory, signature_of
-from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.suite.problems import Problems, SuiteError, locate
+from pytest_agenteval.suite.unfilled import unfilled
 from pytest_agenteval.support import placeholders
 from pytest_agenteval.support.jsondata import digest, plain
 from pytest_agenteval.support.redact import public
@@ -44,6 +45,7 @@ class Component:
     place: Place
     subject: str  # how messages name it
     base_dir: Path
+    is_negated: bool = False
     fixture_values: dict[str, Any] = field(default_factory=dict)
     instance: Any = field(default=None, init=False)
     timeout: float | None = field(default=None, init=False)  # its own, in place of the trial's
@@ -51,6 +53,9 @@ class Component:
 
     def validate(self, problems: Problems) -> bool:
         """Check the settings, apart from values that are not known yet. None of the user's code runs."""
+        # A plugin's type may fill placeholders of its own.
+        for key, message in unfilled(self.kind, self.type, self.config) if is_ours(self.factory) else ():
+            problems.add(locate(self.config, (key,), self.place), message, self.subject)
         try:
             self._arguments(self.config)
         except ValidationError as error:
@@ -69,8 +74,7 @@ class Component:
             problems = Problems()
             problems.add_invalid(error, self.config, self.place, self.subject, ())
             problems.raise_any()
-        if signature_of(self.factory).takes_base_dir:
-            arguments["base_dir"] = self.base_dir
+        arguments |= {name: getattr(self, name) for name in signature_of(self.factory).ours}
         try:
             instance = self.factory(**arguments)
         except Exception as error:
@@ -148,9 +152,8 @@ class Component:
         except Exception as error:
             raise EvalError(f"{self.subject}: {method} failed: {describe(error)}") from None
 
-    @cached_property
     def fingerprint(self) -> str:
-        """Of its settings and code. It is first asked for after `before_run`, which may build that code."""
+        """Of its settings and code."""
         settings = {key: value for key, value in public(self.config).items() if key not in INCIDENTAL}
         own = self.instance.fingerprint() if hasattr(self.instance, "fingerprint") else None
         seen = repr([public(plain(own)), public(plain(self.fixture_values))])

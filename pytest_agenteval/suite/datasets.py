@@ -13,7 +13,9 @@ from typing import Any
 
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import keys_of
 from pytest_agenteval.records.source import Bare, LinedDict, LinedList, Place, typed
+from pytest_agenteval.records.task import Task
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import TaskSource
 from pytest_agenteval.suite.textfile import read_text
@@ -24,6 +26,20 @@ from pytest_agenteval.support.text import some
 TABLES = (".csv", ".tsv")
 SUFFIXES = (*TABLES, ".jsonl", ".ndjson")
 STANDARD = ("id", "name", "prompt", "expected", "tags", "system")
+# Column names that ask for more than metadata, and the key that each stands for.
+NEEDS_TEMPLATE = {
+    **{key: key for key in keys_of(Task) - {*STANDARD, "metadata"}},
+    **{key: f"input.{key}" for key in ("messages", "params")},
+    **{f"expected{joint}{key}": f"expected.{key}" for key in ("json", "fields", "tool_calls") for joint in "._"},
+    "tool_calls": "expected.tool_calls",
+}
+# The keys of a task, and of its graders' settings, that take a list or a mapping and never text.
+TAKE_DATA = {
+    *("input", "expected", "graders", "turns", "user", "examples", "metadata", "tool_results", "workspace", "files"),
+    *("messages", "params", "fields", "tool_calls", "arguments", "config", "checks", "when"),
+}
+# These take text too, so a cell is data only if it reads as such.
+MAY_TAKE_DATA = {"tags", "keywords", "forbidden", "contains", "schema", "result"}
 COLUMN = re.compile(r"\{\{\s*([^{}.\s][^{}]*?)\s*\}\}")
 HEADER_WITHIN = 20  # rows, to leave room for a title and notes
 FIX_ENCODING = (
@@ -32,6 +48,9 @@ FIX_ENCODING = (
 )
 
 Row = dict[str, Any]
+_decode = json.JSONDecoder(
+    parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=without_repeats
+).decode
 
 
 def read_dataset(path: Path, source: TaskSource, problems: Problems) -> Iterator[tuple[Any, Place]]:
@@ -51,9 +70,12 @@ def read_dataset(path: Path, source: TaskSource, problems: Problems) -> Iterator
             else:
                 if number == 1:
                     _check_dots(source, row, problems)
-                task = _fill(source.task, {**row, "_row": str(number)})
+                task = _fill(source.task, {**row, "_row": str(number)}, place)
         except LookupError as error:
             problems.add(place, _no_column(error.args[0], list(row)))
+            continue
+        except ValueError as error:
+            problems.add(place, str(error))
             continue
         if task.get("id") is None:
             # From the input, so that adding rows leaves every other task paired with its baseline.
@@ -75,6 +97,14 @@ def _no_column(name: str, present: list[str]) -> str:
 def _check_names(names: set[str], row: Row, place: Place, problems: Problems) -> None:
     # Other columns become metadata, so a misspelt `expected` would otherwise go unchecked.
     for name in sorted(names):
+        if name in NEEDS_TEMPLATE:
+            # They are never honoured unasked: a grader or a setup runs code, and a dataset may be a stranger's.
+            fix = (
+                f'Map it in a `task` template in task_files, as {NEEDS_TEMPLATE[name]}: "{{{{{name}}}}}", or rename it'
+            )
+            problems.add(
+                place, f"the column {name!r} is named like a key of a task, and would be only metadata. {fix}."
+            )
         for meant in difflib.get_close_matches(name, [each for each in STANDARD if each not in row], 1, 0.8):
             problems.add(place, f"unknown column {name!r}. Did you mean {meant!r}?")
 
@@ -101,7 +131,9 @@ def _standard_task(row: Row, place: Place) -> LinedDict:
     return task
 
 
-def _fill(template: Any, row: Row) -> Any:
+def _fill(template: Any, row: Row, place: Place, keys: tuple[str, ...] = ()) -> Any:
+    """`keys` lead from the task to this part of the template."""
+
     def cell(name: str) -> Any:
         with_dots = name if name == "_row" else _column(name)
         first, dot, rest = name.partition(".")
@@ -113,19 +145,54 @@ def _fill(template: Any, row: Row) -> Any:
     if isinstance(template, LinedDict):
         mapping = LinedDict(template.place)
         mapping.lines = template.lines
-        mapping.update({key: _fill(value, row) for key, value in template.items()})
+        mapping.update({key: _fill(value, row, place, (*keys, key)) for key, value in template.items()})
         return mapping
     if isinstance(template, LinedList):
         sequence = LinedList(template.place)
         sequence.lines = template.lines
-        sequence.extend(_fill(value, row) for value in template)
+        sequence.extend(_fill(value, row, place, (*keys, "")) for value in template)
         return sequence
     if not isinstance(template, str):
         return template
     if whole := COLUMN.fullmatch(template):
         # An empty cell sets nothing. An empty expected text would let `contains` pass every reply.
-        return None if (value := cell(whole[1])) == "" else value
+        return None if (value := cell(whole[1])) == "" else _lined(_as_wanted(value, keys, whole[1], place), place)
     return placeholders.fill_text(template, lambda name: "" if (v := cell(name)) is None else v, COLUMN)
+
+
+def _as_wanted(value: Any, keys: tuple[str, ...], column: str, place: Place) -> Any:
+    """Where the task wants data and the cell is text, the cell is read as JSON."""
+    if type(value) is not str or (keys[0] in ("input", "metadata") and keys[-1] not in TAKE_DATA):
+        return value
+    is_whole_json = keys[-2:] == ("expected", "json")
+    has_brackets = value.lstrip().startswith(("{", "["))
+    is_free_form = "params" in keys[:-1] or "metadata" in keys[:-1]
+    must = not is_free_form and (keys[-1] in TAKE_DATA or (is_whole_json and has_brackets))
+    may = has_brackets and (keys[-1] in MAY_TAKE_DATA or "json" in keys or "arguments" in keys)
+    if must or may or (is_whole_json and place.file.suffix.lower() in TABLES):
+        try:
+            return _json(value)
+        except (ValueError, RecursionError, EvalError) as error:
+            if must:
+                reason = getattr(error, "msg", error)
+                raise ValueError(
+                    f"{'.'.join(filter(None, keys))} needs JSON, which {column!r} is not: {reason}."
+                ) from None
+    return value
+
+
+def _lined(value: Any, place: Place) -> Any:
+    """As if it had been typed in YAML on the row's line, so that a mistake in it can be placed."""
+    if isinstance(value, dict):
+        mapping = LinedDict(place)
+        mapping.update({key: _lined(each, place) for key, each in value.items()})
+        return mapping
+    return [_lined(each, place) for each in value] if isinstance(value, list) else value
+
+
+def _json(text: str) -> Any:
+    """Numbers keep their spelling, as they do in YAML."""
+    return plain(_decode(text))
 
 
 def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[list[str], Place]]:
@@ -176,16 +243,21 @@ def _table(path: Path, text: str, needed: list[str], problems: Problems) -> Iter
     names = [_column(cell) for cell in header]
     width = max(index for index, name in enumerate(names) if name) + 1 if any(names) else 0
     for cells, place in records:
-        if any(cell.strip() for cell in cells[width:]):
+        if delimiter == "\t" and any(_spans_rows(cell) for cell in cells):
+            cause = 'a cell here starts with ", so it runs on to a " in a later row and takes in the rows between'
+            problems.add(place, f'{cause}. Put each such cell in quotes, and write each inner " as "".')
+        elif any(cell.strip() for cell in cells[width:]):
             problems.add(place, f"this row has more cells than the header. Quote each cell that holds {delimiter!r}.")
         elif cells != header:  # exports that were joined together repeat it
             yield {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}, place
 
 
+def _spans_rows(cell: str) -> bool:
+    """Many programs write TSV with no quoting at all. A real cell of several lines seldom has tabs between them."""
+    return "\n" in cell and "\t" in cell and all("\t" in line for line in cell.split("\n")[1:-1] if line)
+
+
 def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row, Place]]:
-    decode = json.JSONDecoder(
-        parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=without_repeats
-    ).decode
     if text.lstrip().startswith("["):
         raise SuiteError.at(
             Place(path, 1), "this is a JSON list. Remove the brackets, and put each object on one line."
@@ -195,7 +267,7 @@ def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row
             continue
         place = Place(path, number)
         try:
-            row = plain(decode(line.removeprefix("\ufeff")))
+            row = _json(line.removeprefix("\ufeff"))
             if not isinstance(row, dict):
                 raise ValueError("it is not an object")
             cells = [(_column(k), Bare(json.dumps(v)) if isinstance(v, bool) else v) for k, v in row.items()]

@@ -1,6 +1,6 @@
 """One task for one agent, with everything that its trials need."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -21,10 +21,10 @@ class Grader(NamedTuple):
         return task if self.turn is None else replace(task, expected=task.turns[self.turn - 1].expected)
 
     @property
-    def may_check_calls(self) -> bool:
+    def may_read_anything(self) -> bool:
         """Programs, functions and a judge with a `context` can look at anything."""
         spec = self.spec
-        return self.component.runs_user_code or spec.type in ("tool_calls", "command") or "context" in spec.config
+        return self.component.runs_user_code or spec.type == "command" or "context" in spec.config
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -64,6 +64,16 @@ class Job:
         for component in self.components:
             component.build()
 
+    def unused(self) -> Iterator[str]:
+        """What the task sets, and neither its agent nor a grader looks at."""
+        task = self.task
+        given = {"system": task.input.system, "params": task.input.params, "tool_results": task.tool_results}
+        # A grader of the user's may be what they are for.
+        if not any(grader.may_read_anything for grader in self.graders):
+            yield from (name for name in getattr(self.agent.instance, "ignores", ()) if given[name])
+            if not any(grader.spec.type == "json_match" for grader in self.graders):
+                yield from (f"expected.{name}" for name in ("fields", "json") if getattr(task.expected, name))
+
     def objection(self) -> str | None:
         """Why no trial could be graded, so that the agent is not worth calling."""
         if not self.graders:
@@ -72,7 +82,9 @@ class Job:
             graders, subject = [each for each in self.graders if each.turn == turn], f"turn {turn}" if turn else "it"
             if turn and expected != Expected() and not graders:
                 return f"this task cannot be graded: {subject} expects something, but has no graders"
-            if expected.tool_calls is not None and not any(each.may_check_calls for each in graders):
+            if expected.tool_calls is not None and not any(
+                each.spec.type == "tool_calls" or each.may_read_anything for each in graders
+            ):
                 return f"this task cannot be graded: {subject} expects tool calls, but has no tool_calls grader"
         for grader in self.graders:
             if reason := grader.component.objection(grader.view_of(self.task)):

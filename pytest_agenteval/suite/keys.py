@@ -1,19 +1,23 @@
 """Digests that tell whether a stored reply or trial is still good. A change to one makes users pay again."""
 
+import re
+from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.suite.load import Suite, watched_files
 from pytest_agenteval.suite.settings import Settings
-from pytest_agenteval.support.files import absolute, file_digest, relative
+from pytest_agenteval.support.files import absolute, line_ends_count, relative, source_digest
 from pytest_agenteval.support.folders import folder_digest
-from pytest_agenteval.support.jsondata import digest
+from pytest_agenteval.support.jsondata import digest, plain
 from pytest_agenteval.support.redact import public
-from pytest_agenteval.support.targets import is_ours
+from pytest_agenteval.support.targets import is_ours, source_digests
 
+T = TypeVar("T")
+ORIGIN = re.compile(r"https?://[^/\s]+")
 # Changing these changes no trial's outcome, so a resumed run keeps the trials.
 LABELS = ("name", "tags", "trials_per_task", "min_pass_rate", "file", "line")
 
@@ -23,11 +27,49 @@ def may_be_stale(job: Job, settings: Settings) -> bool:
     return not (job.agent.own_requests or settings.cache.watch or settings.cache.version)
 
 
+def shard_parts(suite: Suite, records: list[dict[str, Any]], jobs: list[Job]) -> dict[str, str]:
+    """Digests that the shards of one run have in common, each under the name of what it is of."""
+    watched = {
+        relative(f, suite.base_dir): source_digest(f) for f in watched_files(suite.settings.cache.watch, suite.base_dir)
+    }
+    parts = {
+        "tasks or graders": _portable([records, public(suite.settings.judge)]),
+        "agents": _portable([suite.settings.cache.version, watched, [public(each.config) for each in suite.agents]]),
+    }
+    # A shard builds only what its own tasks need.
+    for component in dict.fromkeys(each for job in jobs for each in job.components):
+        own = component.instance.fingerprint() if hasattr(component.instance, "fingerprint") else None
+        name = f"{component.kind}s {_portable([component.type, public(component.config)])}"
+        parts[name] = _portable([public(plain(own)), source_digests(component.factory)])
+    return parts
+
+
+def _portable(settings: Any) -> str:
+    """Each machine may have its own servers, and its own environment to find them by."""
+
+    def shared(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: shared(each) for key, each in value.items() if key not in ("env", "headers", "line")}
+        return (
+            [*map(shared, value)]
+            if isinstance(value, list)
+            else ORIGIN.sub("", value)
+            if isinstance(value, str)
+            else value
+        )
+
+    return digest(shared(settings))[:16]
+
+
 class Keys:
-    """Files are read when they are first needed, which is after `before_run` has had its chance to build them."""
+    """Each method gives the key to store under. If a file has CRLF line ends, version 1's key follows, to look under.
+
+    Files are read when they are first needed, which is after `before_run` has had its chance to build them.
+    """
 
     def __init__(self, suite: Suite, rootdir: Path) -> None:
         self._settings, self._base_dir = suite.settings, suite.base_dir
+        self._fingerprint = cache(lambda part: _both_ways(part.fingerprint))
         self._folder_digest = cache(lambda folder: folder_digest(absolute(suite.base_dir, folder)))
         # This tells suites apart within one cache. A `cache.dir` may be committed, and used under another rootdir.
         self._home = suite.settings.name if suite.settings.cache.dir else relative(suite.base_dir, rootdir)
@@ -35,19 +77,26 @@ class Keys:
         alike = {spec.name: (spec.type, public(spec.config)) for spec in suite.settings.agents}
         self._twins = {name for name, settings in alike.items() if list(alike.values()).count(settings) > 1}
 
-    def of_trials(self, job: Job) -> str:
+    def of_trials(self, job: Job) -> list[str]:
         """Of all that decides the outcome of a job's trials."""
         space = job.task.workspace
-        return digest(
-            {key: value for key, value in job.record.items() if key not in LABELS},
-            [component.fingerprint for component in job.components],
-            job.setup and job.setup.fingerprint(),
-            [self._folder_digest(folder) for folder in ((space.copy, space.overlay) if space else ()) if folder],
-            self._code_version,
-        )
+        task = {key: value for key, value in job.record.items() if key not in LABELS}
+        folders = [self._folder_digest(folder) for folder in ((space.copy, space.overlay) if space else ()) if folder]
+        setups = self._fingerprint(job.setup) if job.setup else (None, None)
+        ways = [
+            [task, [self._fingerprint(each)[way] for each in job.components], setups[way], folders, self._version[way]]
+            for way in (0, 1)
+        ]
+        return _digests(ways)
 
-    def of_call(self, job: Job, index: int, caller: Component, question: Any) -> str:
-        return digest(caller.fingerprint, self._scope(job) if caller is job.agent else None, question, index)
+    def of_call(self, job: Job, index: int, caller: Component, question: Any) -> list[str]:
+        scope = self._scope(job) if caller is job.agent else None
+        return _digests(
+            [
+                [self._fingerprint(caller)[way], scope and [self._version[way], *scope], question, index]
+                for way in (0, 1)
+            ]
+        )
 
     def _scope(self, job: Job) -> list[Any]:
         """What can change the agent's reply, besides its settings and its input."""
@@ -55,7 +104,6 @@ class Keys:
         # Through its context, or a fixture from the task's folder, an agent can tell two tasks with one prompt apart.
         sees_task = not agent.own_requests and (agent.fixture_names or not is_ours(agent.factory))
         return [
-            self._code_version,
             None if agent.own_requests or spec.type == "http" else self._home,  # `make run` differs by folder
             record.get("tool_results"),
             [record["id"], record.get("metadata")] if sees_task else None,
@@ -63,6 +111,19 @@ class Keys:
         ]
 
     @cached_property
-    def _code_version(self) -> str:
-        files = watched_files(self._settings.cache.watch, self._base_dir)
-        return digest(self._settings.cache.version, {relative(f, self._base_dir): file_digest(f) for f in files})
+    def _version(self) -> tuple[str, str]:
+        cache, files = self._settings.cache, watched_files(self._settings.cache.watch, self._base_dir)
+        return _both_ways(lambda: digest(cache.version, {relative(f, self._base_dir): source_digest(f) for f in files}))
+
+
+def _both_ways(fingerprint: Callable[[], T]) -> tuple[T, T]:
+    token = line_ends_count.set(True)
+    try:
+        as_saved = fingerprint()
+    finally:
+        line_ends_count.reset(token)
+    return fingerprint(), as_saved
+
+
+def _digests(ways: list[list[Any]]) -> list[str]:
+    return [digest(*parts) for parts in ways[: 1 if ways[0] == ways[1] else 2]]

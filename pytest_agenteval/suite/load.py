@@ -17,6 +17,7 @@ from pytest_agenteval.records.task import Defaults, GraderSpec, Task
 from pytest_agenteval.suite import datasets, variables
 from pytest_agenteval.suite.problems import Problems, SuiteError, locate, where
 from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
+from pytest_agenteval.suite.unfilled import unfilled
 from pytest_agenteval.suite.yamlfile import read_documents
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import absolute
@@ -73,6 +74,8 @@ def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> 
     paths = {"output": raw.get("output"), "gate": raw.get("gate"), "task_files": [s.path for s in settings.task_files]}
     for place, name, _ in variables.missing(paths | {"cache": _without(raw.get("cache"), "version")}, raw.place):
         problems.add(place, f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}.")
+    for key, message in unfilled("suite", "", {key: raw.get(key) for key in ("output", "cache", "gate", "hooks")}):
+        problems.add(suite.place_of(key), message)
     for index, source in enumerate(settings.task_files):
         found = [file for file in matching_files(path.parent, source.path) if file != path]
         if not found:

@@ -1,5 +1,6 @@
 """Quick looks at a file's text, for sessions that may have no suite and so must not import a YAML parser."""
 
+import difflib
 import os
 import re
 from pathlib import Path
@@ -23,7 +24,13 @@ def is_suite(path: Path) -> bool:
     if not os.path.isfile(path) or not (first := FIRST_CONTENT.search(text := peek(path))):
         return False
     start = r"[{,]\s*" if first[2] == "{" else rf"^{first[1]}"
-    return re.search(rf"""(?m){start}["']?(agents?|task_files)["']?\s*:""", text) is not None
+    keys = set(re.findall(rf"""(?m){start}["']?([\w-]+)["']?\s*:""", text))
+    if keys & {"agent", "agents", "task_files"}:
+        return True
+    # A suite with a slip in that key must be found too, or its mistake would pass unseen.
+    spelt = [re.sub("[_-]", "", key.lower()) for key in keys]
+    resembles = bool(difflib.get_close_matches("agent", spelt, cutoff=0.8)) or "taskfiles" in spelt
+    return bool({"tasks", "taskfiles"}.intersection(spelt)) and (resembles or "graders:" in text)
 
 
 def modules_named_in(path: Path) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pytest_agenteval.records.source import Expanded, LinedDict, LinedList, Place
-from pytest_agenteval.support.redact import is_secret
+from pytest_agenteval.support.redact import is_secret, may_be_secret
 
 VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 
@@ -23,7 +23,7 @@ def expand(raw: str, *, bare: bool) -> Expanded:
     text = Expanded(VARIABLE.sub(value_of, raw))
     text.raw, text.bare = raw, bare
     text.public = VARIABLE.sub(lambda match: f"${{{match[1]}}}" if is_secret(match[1] or "") else value_of(match), raw)
-    text.secrets = tuple(match[2] for match in VARIABLE.finditer(raw) if match[2] and is_secret(match[1]))
+    text.secrets = tuple(match[2] for match in VARIABLE.finditer(raw) if match[2] and may_be_secret(match[1]))
     required = [match[1] for match in VARIABLE.finditer(raw) if match[1] and match[2] is None]
     text.unset = tuple(name for name in required if name not in os.environ)
     text.empty = tuple(name for name in required if os.environ.get(name) == "")
@@ -34,7 +34,7 @@ def missing(settings: Any, place: Place, key: str = "") -> Iterator[tuple[Place,
     """Each variable that is unset, or is an empty credential: its place, its name, and whether it is a credential."""
     if isinstance(settings, Expanded):
         for name in (*settings.unset, *settings.empty):
-            credential = is_secret(name) or is_secret(key)
+            credential = may_be_secret(name) or is_secret(key)
             if credential or name in settings.unset:
                 yield place, name, credential
     elif isinstance(settings, dict):

@@ -4,6 +4,7 @@ It works from the parser's events. PyYAML's own loader would turn `no` into Fals
 overwrite the first, and recurse without limit.
 """
 
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,7 @@ NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 # The braces are swapped for Unicode's two spare code points while the parser looks.
 VARIABLE = re.compile(r"\$\{(\w+(?::-[^{}\n\"']*)?)\}")
 OPEN, CLOSE = "\ufdd0", "\ufdd1"
+SURROGATE_PAIR = re.compile(r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 
 SLIPS = {
     r"[ -]*\t": "this line is indented with a tab. Indent YAML with spaces.",
@@ -33,6 +35,7 @@ SLIPS = {
 HINTS = {
     "mapping values are not allowed": "Put text that holds ': ' in quotes, and check the indentation.",
     "unknown escape character": "Put text that holds a backslash in single quotes.",
+    "invalid Unicode character escape": "Write an emoji as itself or as \\U0001F600, not as two \\u escapes.",
     "cannot start any token": "Put text that starts with @, ` or % in quotes.",
     "nesting depth": f"More than {limits.NESTING} levels are past the limit.",
     "unexpected end of stream": "A quote or bracket is never closed.",
@@ -155,6 +158,9 @@ def read_documents(path: Path, problems: Problems) -> list[tuple[Any, Place]]:
     text = read_text(path)
     hide_braces = "${" in text and OPEN not in text and CLOSE not in text
     source = VARIABLE.sub(rf"${OPEN}\1{CLOSE}", text) if hide_braces else text
+    if source.lstrip().startswith(("[", "{")):
+        # JSON writes an emoji as two escapes, which YAML does not allow.
+        source = SURROGATE_PAIR.sub(lambda pair: pair[0] if pair[0] == "\\\\" else json.loads(f'"{pair[0]}"'), source)
     builder = _Builder(path, problems, hide_braces)
     try:
         for event in yaml.parse(source, Parser):

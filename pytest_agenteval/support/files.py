@@ -4,7 +4,11 @@ import hashlib
 import os
 import uuid
 from collections.abc import Iterable
+from contextvars import ContextVar
 from pathlib import Path
+
+# Set to get the digests under which version 1 stored replies and trials.
+line_ends_count = ContextVar("agenteval_line_ends_count", default=False)
 
 
 def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
@@ -23,6 +27,18 @@ def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
 def file_digest(path: Path | str) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def source_digest(path: Path | str) -> str:
+    """Of a file of code or text, whose line ends depend on how it was checked out."""
+    with open(path, "rb") as file:
+        if line_ends_count.get() or b"\0" in file.read(8000):
+            return file_digest(path)
+        file.seek(0)
+        digest = hashlib.sha256()
+        for line in file:
+            digest.update(line.replace(b"\r\n", b"\n"))
+        return digest.hexdigest()
 
 
 def relative(path: Path, start: Path | None = None) -> str:

@@ -20,10 +20,11 @@ LIBRARIES = (PACKAGE, Path(sys.prefix, "lib"), Path(sys.base_prefix, "lib"))
 
 @dataclass
 class _Imported:
-    """What one suite's code has brought into the process from under its folder."""
+    """What one suite's code has brought into the process."""
 
-    paths: list[str] = field(default_factory=list)
-    modules: dict[str, ModuleType] = field(default_factory=dict)
+    paths: list[str] = field(default_factory=list)  # entries of sys.path that nobody else had added
+    modules: dict[str, ModuleType] = field(default_factory=dict)  # from those paths, or from its folder
+    private: set[str] = field(default_factory=set)  # the names of those that only its paths can reach
 
 
 _by_folder: dict[Path, _Imported] = {}
@@ -35,17 +36,19 @@ def is_library(file: Path) -> bool:
 
 @contextlib.contextmanager
 def importing_from(folder: Path, wanted: str = "") -> Iterator[None]:
-    """Let imports give what they would if this suite were alone. `wanted` is the suite's even if a library has it."""
+    """Let imports give what they would if this suite were alone. `wanted` is the suite's even if a library has it.
+
+    Afterwards, all that was there before is back in its place, and what the suite has added comes after it.
+    """
     own = _by_folder.setdefault(folder, _Imported())
-    # A suite in a folder above is the project that this one is part of.
-    others = [imported for other, imported in _by_folder.items() if not folder.is_relative_to(other)]
+    others = [imported for imported in _by_folder.values() if imported is not own]
     path_before = list(sys.path)
-    hidden_paths = [entry for other in others for entry in other.paths if entry in sys.path and entry not in own.paths]
-    first = list(dict.fromkeys([*own.paths, str(folder)]))
-    sys.path[:] = [*first, *(entry for entry in sys.path if entry not in (*first, *hidden_paths))]
+    suites_paths = {entry for imported in _by_folder.values() for entry in imported.paths}
+    common_path = [entry for entry in path_before if entry not in suites_paths]
+    sys.path[:] = dict.fromkeys([*own.paths, str(folder), *common_path])
     importlib.invalidate_caches()
 
-    foreign = [name for other in others for name, module in other.modules.items() if sys.modules.get(name) is module]
+    foreign = [name for other in others for name in other.private if sys.modules.get(name) is other.modules[name]]
     hidden = {name: sys.modules.pop(name) for name in {*foreign, *_namesakes(folder, wanted)}}
     hidden |= {name: sys.modules[name] for name in own.modules if name in sys.modules}
     sys.modules.update(own.modules)
@@ -53,13 +56,16 @@ def importing_from(folder: Path, wanted: str = "") -> Iterator[None]:
     try:
         yield
     finally:
-        own.paths = [each for each in sys.path if each in own.paths or _is_new_under(folder, each, path_before)]
+        own.paths = [entry for entry in sys.path if entry not in common_path]
+        roots = [Path(os.path.abspath(entry)) for entry in own.paths]
         for name in sys.modules.keys() - known:
-            if (file := _file_of(sys.modules.get(name))) and file.is_relative_to(folder) and not is_library(file):
-                own.modules[name] = sys.modules[name]
-        # Ordinary tests keep the modules that they had, and can import the suite's too.
+            if (file := _file_of(sys.modules.get(name))) and not is_library(file):
+                if is_private := any(map(file.is_relative_to, roots)):
+                    own.private.add(name)
+                if is_private or file.is_relative_to(folder):
+                    own.modules[name] = sys.modules[name]
         sys.modules.update(hidden)
-        sys.path[:] = dict.fromkeys([*(each for each in path_before if each in (*sys.path, *hidden_paths)), *sys.path])
+        sys.path[:] = dict.fromkeys([*path_before, *own.paths])
 
 
 def forget_suites() -> None:
@@ -75,26 +81,23 @@ def forget_suites() -> None:
     _by_folder.clear()
 
 
-def _is_new_under(folder: Path, entry: str, path_before: list[str]) -> bool:
-    return entry not in path_before and Path(os.path.abspath(entry)).is_relative_to(folder)
-
-
 def _namesakes(folder: Path, wanted: str) -> Iterator[str]:
-    """The modules from elsewhere that are loaded under a name which the folder has too, with their submodules."""
+    """The modules from elsewhere that are loaded under a name which the folder has too, with their whole packages."""
     here = {entry.partition(".")[0] for entry in os.listdir(folder)} - {"__main__"}
     loaded = {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in here}
     taken = set()
     for name, module in loaded.items():
-        if "." not in name and (file := _file_of(module)) and (name == wanted or not is_library(file)):
-            spec = PathFinder.find_spec(name, [str(folder)])
+        *packages, last = name.split(".")
+        if (file := _file_of(module)) and (name == wanted or not is_library(file)):
+            spec = PathFinder.find_spec(last, [str(folder.joinpath(*packages))])
             if spec and spec.origin and Path(spec.origin).resolve() != file.resolve():
-                taken.add(name)
+                taken.add(name.partition(".")[0])
     return (name for name in loaded if name.partition(".")[0] in taken)
 
 
 def _file_of(module: object) -> Path | None:
     """Its file, or the folder of a package that has no __init__.py. A lazy module is not woken."""
     if isinstance(file := inspect.getattr_static(module, "__file__", None), str):
-        return Path(file)
+        return Path(os.path.abspath(file))
     folders = inspect.getattr_static(module, "__path__", ())
-    return next(map(Path, folders), None) if isinstance(module, ModuleType) else None
+    return next((Path(os.path.abspath(each)) for each in folders), None) if isinstance(module, ModuleType) else None

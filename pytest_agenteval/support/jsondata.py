@@ -17,7 +17,6 @@ from pytest_agenteval.records.errors import EvalError
 
 T = TypeVar("T")
 
-FENCE = re.compile(r"```[a-zA-Z]*[ \t]*\r?\n?(.*?)```", re.DOTALL)
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 _compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
@@ -35,20 +34,6 @@ def parse(text: str | bytes, on_nan: Callable[[str], None] = lambda constant: No
         return json.loads(text, parse_constant=on_nan)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-
-
-def parse_reply(text: str) -> Any:
-    """The JSON that a reply is, or that it holds in a code fence."""
-    try:
-        return parse(text, _refuse)
-    except ValueError:
-        if fenced := FENCE.search(text):
-            return parse(fenced[1], _refuse)
-        raise
-
-
-def _refuse(constant: str) -> None:
-    raise ValueError(f"JSON has no {constant}")
 
 
 def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -31,3 +31,7 @@ class Pattern:
         # RE2 works on UTF-8, which has no lone surrogates.
         found: re.Match[str] | None = self._compiled.search(text.encode("utf-8", "replace").decode())
         return found
+
+    def captures(self, text: str) -> list[str]:
+        """The first group of each match."""
+        return [match[1] or "" for match in self._compiled.finditer(text.encode("utf-8", "replace").decode())]

@@ -19,7 +19,12 @@ def fill_text(text: str, value_of: Callable[[str], Any], pattern: re.Pattern[str
     """Fill each placeholder for which `value_of` does not return KEEP."""
     if "{{" not in text:
         return text
-    return pattern.sub(lambda match: match[0] if (value := value_of(match[1])) is KEEP else as_text(value), text)
+
+    def filled(match: re.Match[str]) -> str:
+        value = value_of(match[1])
+        return match[0] if value is KEEP else "" if value is None else as_text(value)
+
+    return pattern.sub(filled, text)
 
 
 def fill(template: Any, value_of: Callable[[str], Any], pattern: re.Pattern[str] = PLACEHOLDER) -> Any:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import signal
 import sys
@@ -11,10 +12,11 @@ from pathlib import Path
 from typing import Any, cast
 
 from pytest_agenteval.records import limits
-from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.errors import EvalError, FatalError
 
 # How long output may keep coming after the program has exited, from children that share its pipes.
 LINGER_SECONDS = 0.5
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _draining: set[asyncio.Task[None]] = set()
 
 
@@ -77,7 +79,7 @@ async def run(
         if output.overflowed:
             raise EvalError(f"the command printed more than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
         leave_running = keep_children
-        stdout, stderr = (stream.decode("utf-8", "replace") for stream in output.streams.values())
+        stdout, stderr = (stream.decode("utf-8", "replace").replace("\r\n", "\n") for stream in output.streams.values())
         return Finished(transport.get_returncode() or 0, stdout, stderr)
     finally:
         if leave_running:
@@ -96,6 +98,8 @@ async def _start(command: Sequence[str] | str, **options: Any) -> tuple[asyncio.
     except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
         raise CannotStart(f"cannot start the command: {error.strerror}: {error.filename}") from None
     except (OSError, ValueError) as error:
+        if getattr(error, "errno", None) in SHORTAGES:
+            raise FatalError(f"this machine cannot start another command: {error}. Lower the concurrency") from None
         raise EvalError(f"cannot start the command: {error}") from None
 
 

@@ -4,7 +4,8 @@ import base64
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote, unquote_to_bytes
 
@@ -14,6 +15,20 @@ T = TypeVar("T")
 MASK = "***"
 SHORTEST_HUNTED = 8
 SECRET_WORDS = {"key", "apikey", "token", "secret", "password", "authorization", "cookie"}
+MORE_SECRET_WORDS = {*SECRET_WORDS, "auth", "passwd", "passphrase", "credential", "credentials"}
+# A name that ends in one of these tells something about a secret, and does not hold it.
+HARMLESS_WORDS = {
+    *("file", "path", "dir", "sock", "url", "uri", "endpoint", "host", "domain", "header", "name", "id", "user"),
+    *("type", "mode", "method", "provider", "column", "field", "prefix", "limit", "count", "size", "length", "ttl"),
+}
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+CREDENTIAL = re.compile(r"(?:\b(?:Bearer|Basic) +(?=\S*[\d=_-])|\b(?=sk-[\w-]{16}))([\w.~+/=-]+)")
+# As in `--api-key VALUE`, `API_KEY=VALUE` and `-H "X-Api-Key: VALUE"`. Variables are left to the shell.
+OPTION = re.compile(
+    r"""(?<![\w-])(?=(--?[\w-]{1,60}[ =]|[A-Z][A-Z\d_]{1,60}=|\w{1,30}-[\w-]{1,60}: ?)["']?([^\s"'$-][^\s"']*))"""
+)
+ASSIGNMENT = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+)[ \t]*=[ \t]*["']?([^\s"']+)""")
+FIELD_NAME = re.compile(r"[a-z]+(_[a-z\d]+)*")
 LAST_WORD = re.compile(r"([A-Z]?[a-z]+|[A-Z]+)$")
 URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=([^&#\s\"']+)")
 URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/@\s]+)(?=@)")
@@ -27,37 +42,67 @@ LABELS = (
 
 
 def is_secret(name: str) -> bool:
+    """Whether a setting of this name is surely a credential. Cache keys leave those out, so this never changes."""
     word = LAST_WORD.search(name[-32:])
     return word is not None and word[1].lower() in SECRET_WORDS
 
 
+def may_be_secret(name: str) -> bool:
+    """Also names such as API_KEY_PROD and X-Auth. Their values are masked, yet count for the cache."""
+    words = [word.lower() for word in WORD.findall(name[-100:])]
+    return is_secret(name) or (not MORE_SECRET_WORDS.isdisjoint(words) and HARMLESS_WORDS.isdisjoint(words[-1:]))
+
+
 def secrets_in(settings: Any) -> Iterator[str]:
-    """The values of secret settings, headers and URL parameters."""
+    """The values of secret settings, headers, URL parameters and command-line options."""
     for name, text in texts(settings):
-        if is_secret(name):
+        # A word is more likely a column's name, as in KEY_COLUMN_2=question, than a key.
+        if is_secret(name) or (may_be_secret(name) and not (text.isalpha() and len(text) < 16)):
             yield text
-            # A server may echo only the part after "Bearer", or one cookie's value.
-            if name.lower().endswith(("authorization", "cookie")):
+            # A server may echo only one cookie's value, or the part after a scheme such as "Token".
+            if name.lower().endswith(("auth", "authorization", "cookie")):
                 yield from re.findall(r"[ =]([^ ;]+)", text)
-        yield from (unquote(value) for key, value in URL_PARAMETER.findall(text) if is_secret(key))
+        yield from CREDENTIAL.findall(text)
+        yield from (unquote(value) for key, value in URL_PARAMETER.findall(text) if may_be_secret(key))
         for user, password in URL_PASSWORD.findall(text):
             yield unquote(password)
             yield base64.b64encode(unquote_to_bytes(user.removeprefix("://") + password)).decode()  # as it is sent
         yield from text.secrets if isinstance(text, Expanded) else ()
+    for line in _command_lines(settings):
+        yield from (value for option, value in OPTION.findall(line) if may_be_secret(option))
 
 
-def public(settings: Any, name: str = "") -> Any:
-    """Settings as reports and cache keys see them: the same whatever the secrets are, or whether they are set."""
+def secrets_in_dotenv(path: Path) -> Iterator[str]:
+    """An agent may read this file without putting its values in the environment."""
+    try:
+        return secrets_in(dict(ASSIGNMENT.findall(path.read_text("utf-8-sig", "replace")) if path.is_file() else ()))
+    except OSError:
+        return iter(())
+
+
+def _command_lines(settings: Any) -> Iterator[str]:
+    """Each text, and each list of texts as one line: an option and its value may be two arguments."""
+    if isinstance(settings, list) and all(isinstance(each, str) for each in settings):
+        yield " ".join(settings)
+    elif isinstance(settings, dict | list):
+        for each in settings.values() if isinstance(settings, dict) else settings:
+            yield from _command_lines(each)
+    elif isinstance(settings, str):
+        yield settings
+
+
+def public(settings: Any, name: str = "", secret: Callable[[str], bool] = is_secret) -> Any:
+    """Settings as cache keys and reports see them: the same whatever the secrets are, or whether they are set."""
     if isinstance(settings, dict):
-        return {key: public(value, key) for key, value in settings.items()}
+        return {key: public(value, key, secret) for key, value in settings.items()}
     if isinstance(settings, list | tuple):
-        return [public(value, name) for value in settings]
+        return [public(value, name, secret) for value in settings]
     if not isinstance(settings, str):
         return settings
-    if is_secret(name):
+    if secret(name):
         return MASK
     text = settings.public if isinstance(settings, Expanded) else settings
-    text = URL_PARAMETER.sub(lambda match: f"{match[1]}={MASK}" if is_secret(match[1]) else match[0], text)
+    text = URL_PARAMETER.sub(lambda match: f"{match[1]}={MASK}" if secret(match[1]) else match[0], text)
     text = URL_PASSWORD.sub(rf"\1{MASK}", text)
     # A number is shown as one only if that loses nothing: the argument 3.10 is not 3.1.
     value = typed(settings)
@@ -87,8 +132,8 @@ class Redactor:
         self._environment: dict[str, str] = {}
         self.learn(secrets)
 
-    def learn(self, secrets: Iterable[str]) -> None:
-        """Mask these too, and any that the environment has gained. Fixtures bring both."""
+    def learn(self, secrets: Iterable[str] = ()) -> None:
+        """Mask these too, and any that the environment has gained. Fixtures and agents bring both."""
         # That one variable changes with every item.
         if (environment := dict(os.environ, PYTEST_CURRENT_TEST="")) != self._environment:
             self._environment, secrets = environment, [*secrets, *secrets_in(environment)]
@@ -127,11 +172,14 @@ class Redactor:
             return [self._masked(value, labels, free_form=free_form) for value in data]
         if not isinstance(data, dict):
             return self.text(data) if isinstance(data, str) else data
-        if free_form:
-            # Token counts are ours to read, though they are reported among the user's data.
-            return {self.text(k): self._masked(v, (), free_form=k != "usage") for k, v in data.items()}
-        return {
-            # The ids in chat messages are a server's, and no labels of ours.
-            k: v if k in labels else self._masked(v, ("role",) if k == "messages" else labels, free_form=k in FREE_FORM)
-            for k, v in data.items()
-        }
+        masked = {}
+        for key, value in data.items():
+            is_field = not free_form and FIELD_NAME.fullmatch(key)
+            if is_field and key in labels:
+                masked[key] = value
+                continue
+            # Token counts are ours to read, though they come among the user's data. Ids in messages are a server's.
+            inner_labels = ("role",) if free_form or key == "messages" else labels
+            inner_free = key != "usage" if free_form else key in FREE_FORM
+            masked[key if is_field else self.text(key)] = self._masked(value, inner_labels, free_form=inner_free)
+        return masked

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_agenteval.support.files import file_digest
+from pytest_agenteval.support.files import source_digest
 
 INTERPRETER = re.compile(r"python[\d.]*(\.exe)?")
 SCRIPT = re.compile(r"(?i)\.(py|sh|bash|js|mjs|cjs|ts|rb|pl|php|lua|r|go|jar|ps1)$")
 
 
 def script_digests(argv: Sequence[str], folder: Path) -> list[str]:
-    return [file_digest(path) for path in _scripts(argv, folder) if os.path.isfile(path)]
+    return [source_digest(path) for path in _scripts(argv, folder) if os.path.isfile(path)]
 
 
 def _scripts(argv: Sequence[str], folder: Path) -> Iterator[Path]:

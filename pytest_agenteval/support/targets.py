@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from pytest_agenteval.records.errors import EvalError
-from pytest_agenteval.support.files import file_digest, relative
+from pytest_agenteval.support.files import relative, source_digest
 from pytest_agenteval.support.imports import PACKAGE, importing_from, is_library
 from pytest_agenteval.support.text import suggest
 
@@ -22,7 +22,7 @@ class Function:
     """
 
     def __init__(self, target: str, folder: Path, known: Collection[str], first: str | None = None) -> None:
-        self.target = target
+        self.target, self._known = target, known
         self.module, self.function = _load(target, folder)
         self._sources: dict[str, str] = {}
         self._positional: list[str] = []
@@ -49,6 +49,9 @@ class Function:
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 self._positional.append(name)
 
+    def takes(self, name: str) -> bool:
+        return name in self._sources or (self._takes_any and name in self._known)
+
     def bind(
         self, values: Mapping[str, Any], fixtures: Mapping[str, Any], rest: Mapping[str, Any] | None = None
     ) -> Callable[[], Any]:
@@ -71,7 +74,7 @@ def source_digests(*objects: Any) -> list[str]:
     """Digests of the files that define some modules, classes or functions."""
     modules = (each if inspect.ismodule(each) else inspect.getmodule(each) for each in objects)
     files = (getattr(module, "__file__", None) for module in modules)
-    return sorted({file_digest(file) for file in files if file and not Path(file).is_relative_to(PACKAGE)})
+    return sorted({source_digest(file) for file in files if file and not Path(file).is_relative_to(PACKAGE)})
 
 
 def describe(error: BaseException) -> str:

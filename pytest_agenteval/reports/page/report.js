@@ -4,7 +4,7 @@
 const PAGE_SIZE = 100;
 const MOST_MARKS = 20;
 const GLYPHS = { p: "✓", f: "✕", e: "!", n: "–" };
-const SPEAKERS = { output: "Agent", tool_call: "Tool call", tool_result: "Tool result" };
+const SPEAKERS = { reasoning: "Reasoning", output: "Agent", tool_call: "Tool call", tool_result: "Tool result" };
 const ORDERS = {
   rate: (a, b) => a.passes / a.planned - b.passes / b.planned,
   file: () => 0,

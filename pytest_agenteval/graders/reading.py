@@ -1,0 +1,68 @@
+"""How text graders read a reply: as a person would, and for a ban, in every way in which it might be seen."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from pytest_agenteval.support import reasoning
+from pytest_agenteval.support.patterns import Pattern
+
+LOOKALIKES = {
+    **dict.fromkeys("\u2018\u2019\u201a\u201b\u02bc\u2032\u00b4", "'"),
+    **dict.fromkeys("\u201c\u201d\u201e\u201f\u2033", '"'),
+    **dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212", "-"),
+}
+EMPHASIS = re.compile(r"(?<![\w*])\*{1,3}(?=[^\s*])|(?<=[^\s*])\*{1,3}(?![\w*])")
+JSON_ESCAPES = re.compile(r"""(?:\\(?:u[0-9a-fA-F]{4}|["\\/nrt]))+""")
+
+
+def answer_in(reply: str, *, banning: bool = False) -> str:
+    """Reasoning earns nothing. Yet if a service lets it through, its users see it, so a ban covers it."""
+    return reply if banning else reasoning.split(reply)[1]
+
+
+def as_read(text: str) -> str:
+    """One form for texts that look the same, such as straight and curly quotes. x² stays apart from x2."""
+    text = text.replace("\r\n", "\n")
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text.translate({ord(each): _plain(each) for each in set(text)}))
+
+
+def readings(text: str) -> Iterator[str]:
+    """The text as it is, as it reads, and as it reads once Markdown or JSON has been rendered."""
+    yield text
+    yield (read := as_read(text))
+    if "*" in read:
+        yield EMPHASIS.sub("", read)
+    if "\\" in read and '"' in read:
+        yield as_read(JSON_ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), text))
+
+
+def holds(text: str, wanted: str, *, ignore_case: bool = False) -> bool:
+    wanted = as_read(wanted)
+    fold = str.casefold if ignore_case else str
+    # A line break may stand for a space, unless the layout is what is being looked for.
+    flows = re.search(r"[^\S ]|  ", wanted) is None
+    return any(
+        fold(wanted) in fold(reading) or (flows and fold(wanted) in fold(re.sub(r"\s+", " ", reading)))
+        for reading in readings(text)
+    )
+
+
+def matches(reply: str, pattern: Pattern, *, banning: bool) -> bool:
+    """A pattern that must match may well be about the very characters, so only a ban tries other readings."""
+    return any(map(pattern.search, readings(reply) if banning else [answer_in(reply)]))
+
+
+def is_blank(text: str) -> bool:
+    return not as_read(text).strip()
+
+
+def _plain(character: str) -> str:
+    if unicodedata.category(character) == "Cf" or "\ufe00" <= character <= "\ufe0f":  # invisible
+        return ""
+    if unicodedata.decomposition(character).startswith(("<super>", "<sub>", "<fraction>")):
+        return character
+    return LOOKALIKES.get(character) or unicodedata.normalize("NFKC", character)
