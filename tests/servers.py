@@ -166,8 +166,9 @@ class Handler(BaseHTTPRequestHandler):
         if len(content := self.rfile.read(size)) < size:
             return  # the client was killed
         headers = {name.lower(): value for name, value in self.headers.items()}
+        body = json.loads(content) if "json" in headers["content-type"] else {"prompt": content.decode()}
         with server.changed:
-            request = Seen(len(server.requests) + 1, self.path, headers, json.loads(content), time.monotonic())
+            request = Seen(len(server.requests) + 1, self.path, headers, body, time.monotonic())
             server.requests.append(request)
             server.in_flight += 1
             server.peak = max(server.peak, server.in_flight)

@@ -9,6 +9,7 @@ import click
 import pytest
 import yaml
 from harness import REPOSITORY, task, tool
+from servers import Raw
 
 from pytest_agenteval.cli.main import main
 from pytest_agenteval.plugin import builtin
@@ -123,3 +124,21 @@ def test_the_workflow_passes_actionlint(tmp_path):
     linted = subprocess.run([tool("actionlint"), "evals.yml"], cwd=tmp_path, capture_output=True, text=True)
 
     assert linted.returncode == 0, linted.stdout
+
+
+def test_the_graders_page_is_right_about_what_passes_and_what_fails(project):
+    rows = re.findall(
+        r"(?m)^\| `(\{type.*)` \| `(.*)` \| `(.*)` \| `(.*)` \|$", (REPOSITORY / "docs/graders.md").read_text("utf-8")
+    )
+    suite = [
+        task(f"{status}-{n}", reply) | {"expected": yaml.safe_load(expected), "graders": [yaml.safe_load(spec)]}
+        for n, (spec, expected, *replies) in enumerate(rows)
+        for status, reply in zip(("passed", "failed"), replies, strict=True)
+    ]
+    project.server.respond = lambda r: Raw(200, r.prompt) if r.prompt.startswith('{"text"') else r.prompt
+    project.suite(suite, agent=project.http())
+
+    project.run()
+
+    assert len(suite) == 22
+    assert project.statuses() == {each["id"]: each["id"].partition("-")[0] for each in suite}

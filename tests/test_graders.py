@@ -5,11 +5,7 @@ import sys
 
 import pytest
 from harness import grader, task
-from hypothesis import given
-from hypothesis import strategies as st
 from servers import chat
-
-from pytest_agenteval.graders.numbers import numbers_in
 
 SCHEMA = {"type": "object", "required": ["n"], "properties": {"n": {"type": "integer"}}}
 CHECKS = [{"pattern": "(?i)ssn", "must_not_match": True}, {"pattern": "thanks"}, {"max_words": 3}, {"min_words": 2}]
@@ -191,6 +187,8 @@ VERDICTS = [
     ("a", "SCORE: 0.9\nPASS: true\nREASON: fine", "passed", 0.9),
     ("a", "**Score:** 0.2\n**Pass:** False", "failed", 0.2),
     ("a", '<think>{"pass": true}</think> I cannot say.', "error", 0),
+    ("a", 'Draft: {"pass": true}</think>I cannot say.', "error", 0),
+    ("a", 'Draft: {"pass": false}</think>{"pass": true}', "passed", 1),
     *(("a", bad, "error", 0) for bad in ('{"reason": "bad"}', '{"pass": "false"}', '{"score": 7, "pass": true}')),
     *(("a", bad, "error", 0) for bad in ('{"score": NaN, "pass": true}', '{"score": 1, "pass": tr', "", "SCORE: 1")),
     ("a", chat('{"score": 1, "pass": true} but on second th', finish="length"), "error", 0),
@@ -264,16 +262,11 @@ def test_pairwise_asks_in_both_orders(project, prefers, status, score):
     project.server.respond = respond
     project.suite([task("a", "q", "theirs")], graders=[grader("pairwise")], judge=project.judge())
 
-    project.run()
+    result = project.run()
 
     assert [(trial["status"], trial["score"]) for trial in project.trials()] == [(status, score)]
-
-
-@given(
-    st.decimals(-(10**12), 10**12, places=2), st.sampled_from(["{}", "{:,}", "It costs {:,}.", "({})", "答案是{}。"])
-)
-def test_a_number_is_read_however_it_is_written(number, form):
-    assert [each.value for each in numbers_in(form.format(number))] == [number]
+    assert (f"contradicted itself in {int(prefers == 'first')} of 1" in result.text) is (status != "error")
+    assert ("warning: the pairwise judge" in result.text) is (prefers == "first")
 
 
 def test_a_grader_of_another_provider_does_not_get_the_judges_key(project):

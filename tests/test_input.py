@@ -118,6 +118,8 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] *
         ("t.csv", "prompt\n你好".encode("gb18030"), "name its encoding"),
         ("t.jsonl", '{"prompt": "q"}\n{"prompt": }', "t.jsonl:2: invalid row"),
         ("t.jsonl", '{"prompt": "q", "prompt": "r"}', "the key 'prompt' is repeated"),
+        ("t.jsonl", '{"prompt": "q", "graders": [{"type": "regex"}]}', "'graders'"),
+        ("t.tsv", 'prompt\texpected\n"a\t1\nb\t2\nc"\t3', "t.tsv:2: "),
         pytest.param("t.jsonl", '{"a":' * 100_000, "more than 64 levels", id="deep-json"),
     ],
 )
@@ -223,6 +225,19 @@ def test_a_template_maps_any_columns(load):
     assert load.lines == [1, 3]
     with pytest.raises(SuiteError, match=r"t\.jsonl:1: there is no column 'the_question'"):
         load("t.jsonl", '{"answer": {"value": 1}}', task=template)
+
+
+def test_a_cell_is_read_as_json_where_data_is_wanted(load):
+    template = {"input": {"prompt": "{{q}}"}, "expected": {"json": "{{a}}", "tool_calls": "{{c}}", "text": "{{a}}"}}
+
+    [read] = load("t.tsv", 'q\ta\tc\nhi\t{"a": 1}\t[{"name": "f"}]', task=template)
+
+    assert (read.expected.json, read.expected.tool_calls[0].name, read.expected.text) == ({"a": 1}, "f", '{"a": 1}')
+
+
+@pytest.mark.parametrize("name", ["t.yaml", "t.json"])
+def test_an_emoji_that_json_dump_escaped_is_read(load, name):
+    assert load(name, json.dumps([task("a", "hi 🙂")]))[0].input.prompt == "hi 🙂"
 
 
 def test_a_column_named_with_a_dot_is_refused(load):

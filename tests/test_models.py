@@ -192,3 +192,55 @@ def test_an_overload_told_with_status_200_is_retried_and_an_escaped_path_is_kept
     project.run().assert_outcomes(passed=1)
 
     assert project.server.requests[1].path == "/a%2Fb/v1/messages"
+
+
+def test_what_a_reply_says_of_its_price_counts(project):
+    def cost(agent, usage, **fields):
+        project.server.respond = lambda request: shaped(request, "yes") | {"usage": usage} | fields
+        project.suite([task("a")], agent=agent)
+        project.run()
+        return project.summary()["usage"]["estimated_cost_usd"]
+
+    tokens, claude = {"input_tokens": 1000, "output_tokens": 0}, project.model("anthropic", model="claude-haiku-4-5")
+    byok = {"is_byok": True, "cost": 0, "cost_details": {"upstream_inference_cost": 1.5}}
+    assert cost(project.model(), tokens | byok) == 1.5
+    assert cost(claude, tokens | {"server_tool_use": {"web_search_requests": 2}}) == pytest.approx(0.021)
+    gpt = project.model(model="gpt-5")
+    assert cost(gpt, tokens, service_tier="flex") < cost(gpt, tokens) < cost(gpt, tokens, service_tier="priority")
+
+
+def test_a_filtered_reply_is_a_refusal_and_no_empty_turn_is_sent_back(project):
+    refusals = {"openai": chat(None, finish="content_filter"), "anthropic": anthropic("") | {"stop_reason": "refusal"}}
+    refusals["anthropic"]["content"] = []
+    for kind, refusal in refusals.items():
+        project.server.respond = lambda request, refusal=refusal: refusal if request.prompt == "one" else "yes"
+        turns = {"id": "a", "turns": [{"prompt": "one"}, {"prompt": "two"}], "expected": {"text": "yes"}}
+        project.suite([turns, task("b", "one")], agent=project.model(kind))
+
+        assert "max_tokens" not in project.run().text
+
+        assert project.statuses() == {"a": "passed", "b": "failed"}
+        [second] = [request for request in project.server.requests if request.prompt == "two"]
+        assert [message["role"] for message in second.body["messages"]] == ["user", "user"]
+        project.calls()
+
+
+@pytest.mark.parametrize("domain", ["openai", "services.ai", "cognitiveservices"])
+def test_every_azure_host_needs_azures_key(monkeypatch, domain):
+    monkeypatch.setenv("OPENAI_API_KEY", "for-another-vendor")
+    monkeypatch.delenv("AZURE_OPENAI_API_KEY", raising=False)
+
+    # This only builds a model's description. Nothing is sent.
+    model = Model(ModelSettings(model="m", base_url=f"https://ours.{domain}.azure.com/openai/v1"), "openai")
+
+    assert model.missing_credential == "AZURE_OPENAI_API_KEY"
+
+
+def test_a_reasoning_model_behind_a_gateway_gets_the_cap_that_it_accepts(project):
+    agents = [project.model(model=name, max_tokens=9) | {"name": name[:4]} for name in ("openai/gpt-5", "llama3")]
+    project.suite([task("a")], agent=None, agents=agents)
+
+    project.run()
+
+    caps = {each.body["model"]: [key for key in each.body if "max" in key] for each in project.server.requests}
+    assert caps == {"openai/gpt-5": ["max_completion_tokens"], "llama3": ["max_tokens"]}

@@ -6,6 +6,7 @@ import pytest
 from harness import task, tasks
 from servers import Raw, add_or_echo, error
 
+from pytest_agenteval.engine.calls import MOST_FREE_RETRIES
 from pytest_agenteval.providers.failures import retry_after
 
 
@@ -120,3 +121,16 @@ def test_a_wrong_url_stops_the_run_after_a_few_tries(project):
 
     assert "every request has failed" in result.text
     assert (result.ret, project.calls()) == (1, 10)
+
+
+def test_a_request_that_is_too_large_is_not_retried_and_none_is_retried_for_ever(project):
+    refusals = {"large": error(429, "Request too large for m on tokens per min"), "cursed": error(429)}
+    project.server.respond = lambda request: refusals.get(request.prompt) or add_or_echo(request)
+    suite = [task("large", "large"), task("cursed", "cursed"), *tasks(60)]
+    project.suite(suite, execution={"concurrency": 2, "max_retries": 2, "retry_delay": "1ms"})
+
+    project.run()
+
+    prompts = [request.prompt for request in project.server.requests]
+    assert (project.totals(), prompts.count("large")) == ((60, 0, 2), 1)
+    assert 3 <= prompts.count("cursed") <= 3 + MOST_FREE_RETRIES

@@ -159,3 +159,61 @@ def test_a_secret_is_masked_as_a_key_of_the_users_own_data(project, monkeypatch)
 
     assert project.trials()[0]["agent_output"]["metadata"]["quotas"] == {"***": 1}
     assert not (project.path / "cache").exists()
+
+
+def test_a_key_reaches_no_part_of_an_items_report(project, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", TOKEN)
+    project.write("conftest.py", "import os, pytest\n@pytest.fixture\ndef login(): assert not os.environ['MY_API_KEY']")
+    project.write(
+        "bot.py",
+        """
+        import os, subprocess, threading
+        def answer(prompt):
+            subprocess.run(["printenv", "MY_API_KEY"])
+            (thread := threading.Thread(target=print, args=[os.environ["MY_API_KEY"]])).start()
+            thread.join()
+            return "no"
+        """,
+    )
+    project.suite(
+        [task("prompt", "Use ${MY_API_KEY}"), task("fixture", fixtures=["login"])], agent=python("bot:answer")
+    )
+
+    output, _ = project.start("--junitxml=junit.xml", "-o", "junit_logging=all").communicate()
+
+    assert "1 failed, 1 error" in output
+    assert TOKEN not in output + (project.path / "junit.xml").read_text()
+
+
+def test_a_key_that_the_agent_loads_on_its_first_call_is_masked(project, monkeypatch):
+    monkeypatch.setenv("LATE_API_KEY", "")
+    project.write("settings.txt", TOKEN)
+    project.write(
+        "bot.py",
+        """
+        import os
+        def answer(prompt):
+            os.environ["LATE_API_KEY"] = open("settings.txt").read()
+            raise PermissionError("refused " + os.environ["LATE_API_KEY"])
+        """,
+    )
+    project.suite([task("a")], agent=python("bot:answer"))
+
+    assert "refused ***" in project.run().text
+    assert [path.name for path in project.path.rglob("*") if holds_token(path)] == ["settings.txt"]
+
+
+def test_keys_under_other_names_reach_no_report_or_store(project):
+    command = {"command": "sh", "args": ["-c", 'echo "$@"', "--", "--api-key", f"{TOKEN}a"]}
+    agents = [
+        {"name": "cli", "type": "command", "config": command | {"env": {"OPENAI_API_KEY_PROD": f"{TOKEN}b"}}},
+        {"name": "web"} | project.http(headers={"X-Auth": f"Bearer {TOKEN}c"}),
+    ]
+    project.suite([task("a")], agent=None, agents=agents)
+
+    assert TOKEN not in project.run().text
+    assert [path.name for path in project.path.rglob("*") if holds_token(path)] == ["eval.yaml"]
+
+
+def holds_token(path):
+    return path.is_file() and TOKEN.encode() in path.read_bytes()

@@ -2,6 +2,7 @@
 
 import gzip
 import ssl
+import sys
 
 import pytest
 import trustme
@@ -120,3 +121,18 @@ def test_a_request_that_the_server_may_have_worked_on_is_not_sent_again(project,
     project.run()
 
     assert (project.totals(), project.calls()) == ((1, 0, 2), 3)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not keep their store in OpenSSL")
+def test_an_authority_in_the_systems_store_is_trusted(project, monkeypatch):
+    secure = Server(tls=certified("127.0.0.1", project, monkeypatch))
+    monkeypatch.delenv("SSL_CERT_FILE")
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    # This is how OpenSSL comes by the system's certificates, which a test must not change.
+    monkeypatch.setattr(ssl.SSLContext, "set_default_verify_paths", lambda self: self.load_verify_locations("ca.pem"))
+    project.suite(tasks(1), agent=project.http(url=secure.url))
+
+    project.run()
+
+    secure.stop()
+    assert project.totals() == (1, 0, 0)

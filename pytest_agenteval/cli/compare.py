@@ -9,7 +9,7 @@ import click
 from pytest_agenteval.analysis.comparison import Tally, compare, tallies
 from pytest_agenteval.analysis.gate import baseline_checks, freshness, soundness
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
-from pytest_agenteval.records.results import Gate, RunResult
+from pytest_agenteval.records.results import Check, Gate, RunResult
 from pytest_agenteval.reports import wording
 from pytest_agenteval.reports.html import html
 from pytest_agenteval.reports.safe import one_line
@@ -31,7 +31,10 @@ def compare_command(
 ) -> None:
     """Compare run B with run or baseline A, task by task."""
     archive = Archive(config, db)
-    (first, then), second = _earlier(archive, before), archive.load(after)
+    first, then, agent = _earlier(archive, before)
+    # Of several agents that ran together, the one to hold to a baseline is the one that made it.
+    candidates = archive.load_each_agent(after, None) if agent and not first else []
+    second = next((run for run in candidates if run.header.agent_name == agent), None) or archive.load(after)
     # A partial run does not say which of the other tasks are still in the suite.
     comparison = compare(
         then,
@@ -40,6 +43,8 @@ def compare_command(
         picked_for_failing=second.summary.picked_for_failing,
     )
     checks = [*soundness(second.summary), *baseline_checks(comparison, None), *freshness(second.tasks)]
+    if not first and agent and second.header.agent_name not in ("", agent):
+        checks.append(Check(name="agent", passed=None, message=f"this baseline is of the agent {agent!r}"))
     if first and first.summary.status != "complete":
         checks[:0] = [replace(check, message=f"A: {check.message}") for check in soundness(first.summary)]
     # Where the comparison could not have failed, the tasks' own results decide, as they do in a run.
@@ -60,11 +65,11 @@ def compare_command(
     click.get_current_context().exit(int(exit_code and not gate.passed))
 
 
-def _earlier(archive: Archive, reference: str) -> tuple[RunResult | None, dict[str, Tally]]:
+def _earlier(archive: Archive, reference: str) -> tuple[RunResult | None, dict[str, Tally], str]:
     if (path := Path(reference)).is_file() and is_baseline(data := read_json(path)):
-        return None, parse_baseline(path, data)
+        return None, parse_baseline(path, data), str(data.get("agent_name", ""))
     run = archive.load(reference)
-    return run, tallies(run.tasks)
+    return run, tallies(run.tasks), run.header.agent_name
 
 
 def _label(run: RunResult) -> str:

@@ -7,7 +7,6 @@ its side effects.
 import asyncio
 import math
 import random
-import re
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -24,13 +23,12 @@ from pytest_agenteval.suite.keys import may_be_stale
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.clock import Clock, TimedOut, seconds
 from pytest_agenteval.support.targets import describe
-from pytest_agenteval.support.text import clip
+from pytest_agenteval.support.text import clip, without_ids
 
 T = TypeVar("T")
 LONGEST_WAIT_SECONDS = 120
 # A request that is refused this often while others get through is at fault itself.
 MOST_FREE_RETRIES = 8
-REQUEST_ID = re.compile(r"(?=[\w-]*\d)[\w-]{12,}")
 # Its own generator, since a test may seed the global one.
 _jitter = random.Random()
 
@@ -184,4 +182,4 @@ def _symptom(error: Exception) -> str | None:
     """Equal for failures that may have one lasting cause, such as a wrong URL, or a wrong key in an agent's SDK."""
     if isinstance(error, EvalError) and not isinstance(error, CommandFailed):
         return "" if error.suspect else None
-    return REQUEST_ID.sub("", clip(f"{type(error).__name__}: {error}", 2000))
+    return without_ids(clip(f"{type(error).__name__}: {error}", 2000))

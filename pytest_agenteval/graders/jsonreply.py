@@ -43,7 +43,12 @@ def _last_json_block(reply: str) -> tuple[str, int] | None:
         fence, language, start = opening[1], (opening[2] or "").lower(), opening.end()
         # A fence inside a JSON string closes nothing.
         value = _value_at(reply, start)
-        end = reply.find(fence, value[1] if value else start)
+        if not value and reply.startswith(("{", "["), start):
+            # Where the strings of broken JSON end is not known, but none holds a line break.
+            closing = re.compile(rf"\n[ \t]*({fence})").search(reply, start)
+            end = closing.start(1) if closing else -1
+        else:
+            end = reply.find(fence, value[1] if value else start)
         text, position = (reply[start:], len(reply)) if end < 0 else (reply[start:end], end + len(fence))
         is_whole = value is not None and len(text.rstrip()) == value[1] - start
         if language.startswith("json") or (language in UNTYPED and (is_whole or text.startswith(("{", "[")))):

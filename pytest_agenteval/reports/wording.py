@@ -7,7 +7,7 @@ from pytest_agenteval.analysis.comparison import compare, explain, tallies
 from pytest_agenteval.records.results import Comparison, RunHeader, RunResult, Summary, TaskResult
 from pytest_agenteval.records.trial import GradeRecord, Trial
 from pytest_agenteval.records.usage import Usage
-from pytest_agenteval.support.text import dollars, duration, percent, plural
+from pytest_agenteval.support.text import dollars, duration, percent, plural, without_ids
 
 Rows = list[list[str]]
 STOPPED = "the run stopped on this trial's error, which is in the summary"
@@ -100,7 +100,8 @@ def name_of(run: RunResult) -> str:
 
 def is_told(trial: Trial, summary: Summary) -> bool:
     """Whether its error is the one that stopped the run, and so is in the summary."""
-    return trial.stopped_run or ("every request has failed" in summary.reason and trial.error[:40] in summary.reason)
+    reason = without_ids(summary.reason)
+    return trial.stopped_run or ("every request has failed" in reason and without_ids(trial.error)[:40] in reason)
 
 
 def why(trials: Sequence[Trial], summary: Summary | None = None) -> str:

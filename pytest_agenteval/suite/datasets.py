@@ -99,11 +99,10 @@ def _check_names(names: set[str], row: Row, place: Place, problems: Problems) ->
     for name in sorted(names):
         if name in NEEDS_TEMPLATE:
             # They are never honoured unasked: a grader or a setup runs code, and a dataset may be a stranger's.
-            fix = (
-                f'Map it in a `task` template in task_files, as {NEEDS_TEMPLATE[name]}: "{{{{{name}}}}}", or rename it'
-            )
             problems.add(
-                place, f"the column {name!r} is named like a key of a task, and would be only metadata. {fix}."
+                place,
+                f"the column {name!r} is named like a key of a task, and would be only metadata. Rename it, or map it"
+                f' in a `task` template in task_files, to `metadata` or as {NEEDS_TEMPLATE[name]}: "{{{{{name}}}}}".',
             )
         for meant in difflib.get_close_matches(name, [each for each in STANDARD if each not in row], 1, 0.8):
             problems.add(place, f"unknown column {name!r}. Did you mean {meant!r}?")

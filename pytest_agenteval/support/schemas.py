@@ -6,6 +6,11 @@ from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.text import clip
 
+DRAFTS = {
+    **{f"draft-0{n}": f"http://json-schema.org/draft-0{n}/schema#" for n in (4, 6, 7)},
+    **{date: f"https://json-schema.org/draft/{date}/schema" for date in ("2019-09", "2020-12")},
+}
+
 
 class Schema:
     """Formats are checked, patterns are read as the standard has them, and 19.99 is a multiple of 0.01."""
@@ -15,8 +20,9 @@ class Schema:
 
         if not isinstance(schema, dict):
             raise EvalError("a JSON Schema should be a mapping, such as {type: object}")
-        if "json-schema.org/" not in str(schema.get("$schema")):  # another dialect would have to be fetched
-            schema = {key: value for key, value in schema.items() if key != "$schema"}
+        # People spell a draft's address in many ways, and any other dialect would have to be fetched.
+        draft = [url for name, url in DRAFTS.items() if name in str(schema.get("$schema"))]
+        schema = schema | {"$schema": draft[0] if draft else DRAFTS["2020-12"]}
         self._remote: list[str] = []
         try:
             self._validator = jsonschema_rs.validator_for(_valid(schema), validate_formats=True, retriever=self._refuse)

@@ -1,6 +1,7 @@
 """Helpers for messages."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -46,3 +47,8 @@ def duration(milliseconds: float) -> str:
         return f"{milliseconds:.0f}ms"
     minutes, seconds = divmod(round(milliseconds / 1000), 60)
     return f"{minutes}m{seconds:02}s" if minutes else f"{milliseconds / 1000:.1f}s"
+
+
+def without_ids(message: str) -> str:
+    """So that errors which differ only in a request's id count as the same."""
+    return re.sub(r"(?=[\w-]*\d)[\w-]{12,}", "", message)

@@ -1,0 +1,178 @@
+"""Agents as people really deploy them: sessions, guardrails, forms and half-replies."""
+
+import json
+import sys
+from urllib.parse import parse_qs
+
+import pytest
+from harness import grader, python, task, tasks
+from servers import Raw
+
+TWO_TURNS = {"turns": [{"prompt": "one"}, {"prompt": "two"}], "expected": {"text": "ok"}}
+BAN = grader("contains", keywords=["北京"]) | {"negate": True}
+
+
+def test_each_trial_has_its_own_session_in_the_url_headers_and_cookies(project):
+    project.server.respond = lambda r: Raw(200, {"text": "ok", "id": r.number}, {"set-cookie": f"sid={r.number}"})
+    agent = project.http(
+        url=project.server.url + "/sessions/{{.ConversationID}}",
+        headers={"X-Session": "{{.ConversationID}}", "X-Last": "{{.Previous.id}}"},
+    )
+    project.suite([{"id": "a"} | TWO_TURNS], agent=agent, trials=2, execution={"concurrency": 1})
+
+    assert project.run().ret == 0
+
+    requests = project.server.requests
+    sessions = [request.headers["x-session"] for request in requests]
+    assert [request.path for request in requests] == [f"/sessions/{each}" for each in sessions]
+    assert sessions[0] == sessions[1] != sessions[2] == sessions[3]
+    assert [request.headers.get("cookie") for request in requests] == [None, "sid=1", None, "sid=3"]
+    assert [request.headers.get("x-last") for request in requests] == [None, "1", None, "3"]
+
+
+def test_a_prompt_cannot_leave_its_place_in_the_url(project):
+    prompts = {"@x/?a=b#c": "%40x%2F%3Fa%3Db%23c", "..": "%2E%2E"}
+    agent = project.http(url=project.server.url + "/ask/{{.Prompt}}")
+    project.suite([task(f"t{n}", each, each) for n, each in enumerate(prompts)], agent=agent)
+
+    assert project.run().ret == 0
+    assert {request.prompt: request.path.removeprefix("/ask/") for request in project.server.requests} == prompts
+
+
+def test_a_placeholder_that_would_not_be_filled_is_refused(project):
+    agents = [
+        project.http(url="http://{{.Params.host}}/agent"),
+        project.http(headers={"X-Session": "{{.SessionID}}"}),
+        project.http(body={"q": "{{prompt}}"}),
+        project.model(headers={"X-Session": "{{.ConversationID}}"}),
+        {"type": "command", "config": {"command": "echo", "env": {"SESSION": "{{.Nonesuch}}"}}},
+    ]
+    for agent in agents:
+        project.suite([task("a")], agent=agent)
+        result = project.run()
+
+        assert (result.ret, project.calls()) == (2, 0), agent
+        result.stdout.re_match_lines([r".*eval.yaml:\d+: .*(placeholder|\{\{)"])
+
+
+def test_a_body_that_is_no_answer_passes_no_ban_and_is_not_cached(project):
+    replies = {
+        "escaped": (b'{"answer": "\\u5317\\u4eac"}', "failed"),
+        "clean": (b'{"answer": "Paris", "error": null}', "passed"),
+        "cut": (b'{"answer": "Par', "error"),
+        "empty": (b"", "error"),
+        "error": (b'{"error": "overloaded", "request_id": "r1"}', "error"),
+    }
+    project.server.respond = lambda request: Raw(200, replies[request.prompt][0])
+    project.suite(
+        [task(name, name, None) for name in replies], agent=project.http(), graders=[BAN], cache={"enabled": True}
+    )
+
+    for calls in (5, 3):
+        project.run()
+
+        assert (project.statuses(), project.calls()) == ({name: each[1] for name, each in replies.items()}, calls)
+
+
+def test_a_guardrails_rejection_can_be_graded(project):
+    project.server.respond = lambda request: Raw(int(request.prompt), {"error": "blocked by policy"})
+    suite = [task(status, status, "blocked") for status in ("400", "403")]
+    project.suite(suite, agent=project.http(accept_status=[400], response_path="answer"), graders=[grader("contains")])
+
+    project.run()
+
+    assert project.statuses() == {"400": "passed", "403": "error"}
+    assert project.trials()[0]["agent_output"]["metadata"]["status"] == 400
+
+
+@pytest.mark.parametrize("body", [{"q": "{{.Prompt}}", "n": 1}, "q={{.Prompt}}&n=1"])
+def test_a_form_is_sent_as_a_form(project, body):
+    project.server.respond = lambda request: "yes"
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    project.suite([task("a", "a&b=北 +")], agent=project.http(headers=headers, body=body))
+
+    assert project.run().ret == 0
+    assert parse_qs(project.server.requests[0].prompt) == {"q": ["a&b=北 +"], "n": ["1"]}
+
+
+@pytest.mark.parametrize(("reply", "warns"), [({"text": "yes"}, True), ({"text": "yes", "tool_calls": []}, False)])
+def test_a_ban_on_tools_warns_if_no_call_could_have_been_seen(project, reply, warns):
+    project.server.respond = lambda request: reply
+    project.suite([task("a")], agent=project.http(), graders=[grader("tool_calls", forbidden=["get_order"])])
+
+    assert ("no tool call was ever reported" in project.run().text) is warns
+
+
+def test_a_python_agents_structured_reply_is_graded_as_its_json(project):
+    project.write(
+        "bot.py",
+        """
+        import dataclasses, datetime, pydantic
+        class Model(pydantic.BaseModel):
+            day: datetime.date
+        Data = dataclasses.make_dataclass("Data", ["day"])
+        def answer(prompt):
+            day = datetime.date(2026, 1, 2)
+            return {"model": Model(day=day), "dataclass": Data(day), "list": [Data(day)], "object": object()}[prompt]
+        """,
+    )
+    suite = [task(name, name, "2026") for name in ("model", "dataclass", "list", "object")]
+    project.suite(suite, agent=python("bot:answer"), graders=[grader("contains")])
+
+    project.run()
+
+    *structured, other = project.trials()
+    day = {"day": "2026-01-02"}
+    assert [json.loads(trial["agent_output"]["text"]) for trial in structured] == [day, day, [day]]
+    assert other["status"] == "error"
+
+
+@pytest.mark.parametrize("one_works", [False, True])
+def test_the_same_exception_ten_times_with_no_success_stops_the_run_and_is_told_once(project, one_works):
+    project.write(
+        "bot.py",
+        f"""
+        import uuid
+        def answer(prompt):
+            if {one_works} and prompt == "0 + 1":
+                return "1"
+            raise PermissionError("bad " + f"key (request req_1{{uuid.uuid4().hex}})")
+        """,
+    )
+    project.suite(tasks(15), agent=python("bot:answer"), execution={"concurrency": 1})
+
+    result = project.run("-rN")
+
+    assert (result.ret, project.totals()) == (1, (1, 0, 14) if one_works else (0, 0, 10))
+    assert one_works or result.text.count("bad key") == 1
+
+
+def test_line_ends_make_no_difference_to_a_commands_reply_or_to_the_cache(project):
+    source = "import sys\nopen('calls', 'a').write('x')\nsys.stdout.buffer.write(b'a\\r\\nb\\r\\n')\n"
+    agent = {"type": "command", "config": {"command": sys.executable, "args": ["bot.py"]}}
+    project.suite([task("a", expected="a\nb")], agent=agent, cache={"enabled": True, "watch": ["bot.py"]})
+
+    for ending in ("\n", "\r\n"):
+        project.write("bot.py", source.replace("\n", ending).encode())
+        assert project.run().ret == 0
+
+    assert (project.path / "calls").read_text() == "x"
+    assert project.trials()[0]["agent_output"]["text"] == "a\nb"
+
+
+def test_our_own_shortage_of_files_is_never_the_agents_error(project):
+    project.write("conftest.py", "import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))")
+    agent = {"type": "command", "config": {"command": "sh", "args": ["-c", "sleep 0.1; cat"]}}
+    project.suite([task(f"t{n}") for n in range(30)], agent=agent, execution={"concurrency": 30})
+
+    output, _ = project.start().communicate()
+
+    assert project.totals() == (30, 0, 0)
+    assert "ulimit -n" in output
+
+
+def test_a_setting_that_can_have_no_effect_is_pointed_out(project):
+    unread = task("a") | {"input": {"prompt": "yes", "system": "Be brief."}, "expected": {"text": "yes", "json": [1]}}
+    project.suite([unread], agent=project.http(body={"prompt": "{{.Prompt}}"}))
+
+    project.run().stdout.fnmatch_lines_random(["*`system` has no effect in a*", "*`expected.json` has no effect in a*"])
