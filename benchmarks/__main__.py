@@ -6,6 +6,7 @@ from benchmarks import kills, parts, simulation, speed
 
 ALL = [
     speed.concurrency,
+    speed.functions,
     speed.peers,
     speed.cache,
     speed.wide,

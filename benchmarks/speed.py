@@ -16,6 +16,30 @@ def concurrency():
             yield f"-n {workers}: {cost.seconds:.2f} s, {cost.seconds / 4:.2f} x ideal, {load}"
 
 
+EVALS = """
+import asyncio, time
+import pytest
+
+@pytest.mark.agenteval(trials=5)
+@pytest.mark.parametrize("number", range(200))
+{define} test_waits(number, trial):
+    {wait}(0.2)
+    trial.record(str(number), expected=number)
+    trial.expect("exact_match")
+"""
+
+
+def functions():
+    """200 cases of a test function, with 5 trials of 200 ms each, 50 in flight. The ideal is 4 s."""
+    for kind, define, wait in (("sync", "def", "time.sleep"), ("async", "async def", "await asyncio.sleep")):
+        with project("", 0) as folder:
+            (folder / "tasks.yaml").unlink()
+            (folder / "eval.yaml").write_text("execution: {concurrency: 50}")
+            (folder / "test_evals.py").write_text(EVALS.format(define=define, wait=wait))
+            [cost] = in_turns([partial(timed, OURS, folder)], 3)
+            yield f"{kind}: {cost}, {cost.seconds / 4:.2f} x ideal, {summary(folder)['passed_trials']} trials passed"
+
+
 def peers():
     """Beside pydantic-evals and a bare asyncio loop."""
     for name, tasks, latency, slots, rounds in (("W1", 1, 0, 1, 9), ("W2", 1000, 0.2, 50, 3), ("W3", 5000, 0, 50, 5)):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pytest_agenteval.records.context import Request, TrialContext
     from pytest_agenteval.records.errors import EvalError, FatalError, TransientError
+    from pytest_agenteval.records.evaltrial import EvalTrial
     from pytest_agenteval.records.notes import (
         AgentEvalWarning,
         BlockedLoopWarning,
@@ -29,6 +30,7 @@ __all__ = [
     "AgentOutput",
     "BlockedLoopWarning",
     "EvalError",
+    "EvalTrial",
     "Expected",
     "FatalError",
     "FixtureWarning",
@@ -51,7 +53,7 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name in __all__:
         # The modules that need no dependency come first.
-        for home in ("notes", "output", "errors", "usage", "task", "context"):
+        for home in ("notes", "output", "errors", "evaltrial", "usage", "task", "context"):
             if found := getattr(import_module(f"{__name__}.records.{home}"), name, None):
                 return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -103,10 +103,11 @@ class Evaluation:
         builder = Builder(suite, Catalog({"fake": Agent}, {"yes": SaysYes}, None), problems, place.file.parent)
         self.jobs = [builder.built(builder.job(settings.agent, entry), entry) for entry in suite.entries.values()]
         problems.raise_any()
-        planned = AgentPlan(key="k", name="", type="fake", config={}, tasks=[job.record for job in self.jobs], notes=[])
+        scope = {"tasks": [job.record for job in self.jobs], "suite_tasks": tasks, "unselected": []}
+        planned = AgentPlan(key="k", name="", type="fake", config={}, notes=[], **scope)
         sections = {name: getattr(settings, name) for name in ("execution", "cache", "hooks", "gate", "output")}
         names = {"path": "eval.yaml", "base_dir": ".", "name": "s", "description": ""}
-        plan = Plan(**names, **sections, secrets=[], agents=[planned], suite_tasks=tasks, unselected=[])
+        plan = Plan(**names, **sections, secrets=[], agents=[planned])
         self.run = Run(plan, planned, store or Store.open(None), Limits(settings.execution), earlier)
         self.run.begin("batch", Selection())
         keys = Keys(suite, suite.base_dir)

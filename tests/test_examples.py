@@ -98,3 +98,15 @@ def test_an_sdks_run_sync_works_in_a_sync_agent(project, example):
     output = process.communicate()[0]
 
     assert process.returncode == 0, output
+
+
+def test_the_test_functions_get_one_ticket_wrong_and_pass_their_gate(project, example):
+    example("test_functions")
+
+    assert (project.run("-W", "error").ret, project.totals()) == (0, (12, 4, 0))
+
+
+def test_the_python_starter_passes(project):
+    assert "Run it with: pytest evals" in project.cli("init", "--python", "evals").output
+
+    project.run("evals", "-W", "error").assert_outcomes(passed=3)

@@ -95,7 +95,6 @@ def test_each_task_gets_its_own_value_of_a_per_test_fixture(project):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("this_thread", "Use `setup`"),
         ("pool", "is async"),
         ("color", "there is no fixture 'color'"),
         ("for_unit_tests", "parametrized"),

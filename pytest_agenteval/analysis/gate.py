@@ -32,13 +32,17 @@ def decide(
     if summary.shard:
         message = f"this is shard {summary.shard.index} of {summary.shard.count}; `agent-eval merge` decides the gate"
         checks.append(Check(name="shard", passed=None, message=message))
-    elif summary.status != "skipped":
+    elif summary.status == "skipped":
+        if rules.is_set and summary.skipped_tasks:
+            checks.append(Check(name="skipped", passed=False, message="the gate is not met: no task was graded"))
+    else:
         checks += _rates(summary, tasks, rules)
         if isinstance(baseline, str):
             checks.append(Check(name="baseline", passed=False, message=baseline))
         elif baseline is not None:
+            unseen = [name for name in baseline.tallies if name.partition("::")[0] in summary.unseen_files]
             summary.comparison = compare(
-                baseline.tallies, tallies(tasks), unselected, picked_for_failing=summary.picked_for_failing
+                baseline.tallies, tallies(tasks), [*unselected, *unseen], picked_for_failing=summary.picked_for_failing
             )
             checks += baseline_checks(summary.comparison, rules.max_broken_tasks)
             checks += _unpaired_failures(summary.comparison, tasks)
@@ -115,8 +119,11 @@ def _rates(summary: Summary, tasks: Sequence[TaskResult], rules: GateRules) -> I
         yield _rate("fail_under", "pass rate", summary.passed_trials, planned, rules.fail_under)
     for tag, least in rules.tags.items():
         if (figures := summary.tags.get(tag)) is None:
-            message = f"tag {tag!r} is not checked: its tasks were all deselected or skipped"
-            yield Check(name=f"tag:{tag}", passed=None, message=message)
+            if tag in summary.skipped_tags:
+                yield Check(name=f"tag:{tag}", passed=False, message=f"tag {tag!r}: its tasks all skipped themselves")
+            else:
+                message = f"tag {tag!r} is not checked: its tasks were all deselected or skipped"
+                yield Check(name=f"tag:{tag}", passed=None, message=message)
             continue
         check = _rate(f"tag:{tag}", f"tag {tag!r}: pass rate", figures.passed_trials, figures.trials, least)
         if not check.passed:

@@ -13,6 +13,12 @@ from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.support.text import plural
 
 
+def note_skipped(summary: Summary, ids: list[str], tags: Iterable[str], tests: int) -> None:
+    """A suite may have tests that are always skipped or expected to fail. A run without them is still whole."""
+    summary.skipped_tasks, summary.skipped_tags, summary.skipped_tests = ids, sorted(set(tags)), tests
+    summary.partial = summary.suite_tasks > summary.total_tasks + tests
+
+
 def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0, cut_short: str = "") -> Summary:
     """The figures, with no gate yet. A trial that never ran counts against the pass rate."""
     trials = [trial for task in tasks for trial in task.trials]

@@ -15,7 +15,7 @@ from pytest_agenteval.analysis.agreement import agreement
 from pytest_agenteval.analysis.gate import Baseline
 from pytest_agenteval.engine.series import Series
 from pytest_agenteval.plugin.collect import Collection
-from pytest_agenteval.plugin.items import Case
+from pytest_agenteval.plugin.items import Case, case_of
 from pytest_agenteval.plugin.outcome import Outcome
 from pytest_agenteval.plugin.planning import Planner
 from pytest_agenteval.plugin.session import Session
@@ -84,6 +84,8 @@ class Check:
                 return [each for each in super().unset_variables(will_call) if will_call[each.component]]
 
             def built(self, job: Job, case: Case) -> Job:
+                if case.test:
+                    return job
                 # The real agent is built, to show its mistakes, unless its settings need a variable.
                 if any(not is_credential for _, _, is_credential in job.agent.unset_variables):
                     job = dataclasses.replace(job, agent=_stand_in(job.agent))
@@ -115,6 +117,11 @@ class Check:
 
         CheckSession(session)
         CheckCollection(session)
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        for item in items:
+            if (case := case_of(item)) and case.test:
+                item.add_marker(pytest.mark.skip(reason="a test function cannot be checked without running it"))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self._firsts:

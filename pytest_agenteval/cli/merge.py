@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from pytest_agenteval.analysis.gate import decide, is_green
-from pytest_agenteval.analysis.summary import summarize
+from pytest_agenteval.analysis.summary import note_skipped, summarize
 from pytest_agenteval.cli.archive import page, show
 from pytest_agenteval.cli.running import parsed
 from pytest_agenteval.records.errors import EvalError
@@ -113,11 +113,15 @@ def _joined(shards: Shards, rules: GateRules) -> RunResult:
     unfinished = (
         f"shard {shard.index} is {run.summary.status}: {run.summary.reason}"
         for shard, run in shards
-        if run.summary.status != "complete"
+        if run.summary.status != "complete" and not (run.summary.status == "skipped" and run.summary.skipped_tests)
     )
     summary = summarize(header.id, tasks, suite_tasks=parts[0].summary.suite_tasks, cut_short=next(unfinished, ""))
-    if all_skipped:
-        summary.status, summary.reason = "skipped", parts[0].summary.reason
+    ids = [each for part in parts for each in part.summary.skipped_tasks]
+    tags = (tag for part in parts for tag in part.summary.skipped_tags)
+    note_skipped(summary, ids, tags, sum(part.summary.skipped_tests for part in parts))
+    summary.unseen_files = parts[0].summary.unseen_files
+    if all_skipped or (ids and not tasks):
+        summary.status, summary.reason = "skipped", max(part.summary.reason for part in parts)
     baseline = baseline_at(Path(rules.baseline), header.agent_name) if rules.baseline else None
     decide(
         summary,

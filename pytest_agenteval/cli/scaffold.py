@@ -1,5 +1,6 @@
 """`init` and `schema`."""
 
+import shlex
 from importlib.resources import files
 from pathlib import Path
 
@@ -11,19 +12,23 @@ from pytest_agenteval.suite.schema import schemas
 from pytest_agenteval.support import jsondata
 
 STARTER = ("eval.yaml", "tasks/sample.yaml", "sample_agent.py")
+PYTHON_STARTER = ("python/eval.yaml", "python/test_sample.py", "sample_agent.py")
 
 
 @click.command("init")
 @click.argument("folder", metavar="[DIR]", default=".", type=click.Path(file_okay=False, path_type=Path))
-def init_command(folder: Path) -> None:
+@click.option("--python", "in_python", is_flag=True, help="Write the tasks as test functions, not in YAML.")
+def init_command(folder: Path, in_python: bool) -> None:
     """Make a small suite that runs at once, with no key."""
-    for name in STARTER:
+    for source in PYTHON_STARTER if in_python else STARTER:
+        name = source.removeprefix("python/")
         if (folder / name).exists():
             click.echo(f"kept {folder / name}, which already exists", err=True)
         else:
-            save(str(folder / name), [(files("pytest_agenteval.cli") / "starter" / name).read_bytes()])
+            save(str(folder / name), [(files("pytest_agenteval.cli") / "starter" / source).read_bytes()])
     _write_schemas(folder / "schemas")
-    click.echo(f"\nRun it with: agent-eval run -c {folder / 'eval.yaml'}")
+    command = ["pytest", folder] if in_python else ["agent-eval", "run", "-c", folder / "eval.yaml"]
+    click.echo(f"\nRun it with: {shlex.join(map(str, command))}")
 
 
 @click.command("schema")

@@ -27,6 +27,7 @@ from pytest_agenteval.support.text import clip, without_ids
 
 T = TypeVar("T")
 LONGEST_WAIT_SECONDS = 120
+TEST_ENDPOINT = "@test functions"
 # A request that is refused this often while others get through is at fault itself.
 MOST_FREE_RETRIES = 8
 # Its own generator, since a test may seed the global one.
@@ -82,6 +83,18 @@ class Calls:
         finally:
             self.run.answered(self.claim, endpoint, usage.estimated_cost_usd, keys[0], storable)
         return result
+
+    async def admit_own_calls(self) -> None:
+        """For a test function, whose calls we do not see, and so can neither store nor repeat."""
+        if self.runtime.replay:
+            raise EvalError("a test function's calls cannot come from the cache, and a replay makes no calls")
+        with self.clock.paused():
+            await self.run.pace(TEST_ENDPOINT, True, False)
+
+    def count_own_calls(self, reported: list[Usage]) -> None:
+        for each in reported or [Usage.of_call(None)]:
+            usage = self._count(Reply(value=None, latency=0.0, usage=each), True, seconds(), cached=False)
+            self.run.answered(self.claim, TEST_ENDPOINT, usage.estimated_cost_usd, "", None)
 
     @property
     def _is_reusable(self) -> bool:

@@ -8,16 +8,19 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pytest_agenteval.agents import reported
 from pytest_agenteval.engine.calls import Calls
 from pytest_agenteval.records.context import Request
 from pytest_agenteval.records.notes import BlockedLoopWarning
 from pytest_agenteval.records.output import AgentOutput
+from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.records.trial import GradeRecord, Step, now
 from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.suite.component import Component
+from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.clock import watched
 from pytest_agenteval.support.targets import is_ours
-from pytest_agenteval.support.threads import TrialThread
+from pytest_agenteval.support.threads import TrialThread, run_on_current_loop
 
 T = TypeVar("T")
 # A step that takes this long is not just computing; this much of them in all is worth a warning.
@@ -61,6 +64,8 @@ class Context:
         bound = functools.partial(function, *args, **kwargs)
         is_users = not is_ours(bound.func)
         try:
+            if is_users and self._thread.has_own_loop:
+                return await self._thread.call(functools.partial(run_on_current_loop, bound))
             result = bound() if inspect.iscoroutinefunction(bound) else await self._thread.call(bound)
             if not inspect.isawaitable(result):
                 return result
@@ -71,6 +76,14 @@ class Context:
 
     def record(self, kind: str, role: str, content: str) -> None:
         self.steps.append(Step(type=kind, role=role, content=content, timestamp=now()))
+
+    def record_steps(self, output: AgentOutput, input: TaskInput) -> None:
+        """Those that an agent with its own loop reports."""
+        self.step_count += reported.step_count(output, input)
+        for call in output.tool_calls:
+            self.record("tool_call", "assistant", str(call))
+            if call.result is not None:
+                self.record("tool_result", "tool", jsondata.as_text(call.result))
 
     def shared(self, factory: Callable[[], T]) -> T:
         if factory not in self.runtime.shared:

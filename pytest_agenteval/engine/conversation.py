@@ -11,7 +11,6 @@ from pytest_agenteval.records.context import Request
 from pytest_agenteval.records.output import AgentOutput, Message
 from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.records.usage import Usage
-from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.clock import seconds
 
 
@@ -49,11 +48,7 @@ async def _ask(context: Context, input: TaskInput) -> AgentOutput:
     """One turn's reply. The trial's output is the last reply, with the tool calls of all turns."""
     output = reported.to_output(await _execute(context, input))
     if not context.job.agent.own_requests:
-        context.step_count += reported.step_count(output, input)
-        for call in output.tool_calls:
-            context.record("tool_call", "assistant", str(call))
-            if call.result is not None:
-                context.record("tool_result", "tool", jsondata.as_text(call.result))
+        context.record_steps(output, input)
     context.record("output", "assistant", output.text)
     context.conversation.append(Message(role="assistant", content=output.text))
     if earlier := context.output:

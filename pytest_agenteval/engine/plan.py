@@ -1,6 +1,6 @@
 """What a session means to run of a suite. Under xdist, this is all that the controller knows of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_agenteval.records.notes import Note
@@ -15,6 +15,9 @@ class AgentPlan:
     config: dict[str, Any]
     tasks: list[dict[str, Any]]
     notes: list[Note]
+    suite_tasks: int
+    unselected: list[str]
+    unseen_files: list[str] = field(default_factory=list)  # with evals that were not collected
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -31,8 +34,6 @@ class Plan:
     output: Output
     secrets: list[str]
     agents: list[AgentPlan]
-    suite_tasks: int
-    unselected: list[str]
     shard: dict[str, Any] | None = None  # its `index`, `count` and `selection`
     skipped: str = ""  # why, if the whole suite is
     replay: bool = False

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from pytest_agenteval.analysis.gate import Baseline, decide
-from pytest_agenteval.analysis.summary import summarize
+from pytest_agenteval.analysis.summary import note_skipped, summarize
 from pytest_agenteval.engine.limits import Limits
 from pytest_agenteval.engine.link import Json, Recalled, Ticket
 from pytest_agenteval.engine.plan import AgentPlan, Plan
@@ -65,7 +65,7 @@ class Run:
             duration_ms=earlier.header.duration_ms if earlier else 0,
         )
         # Tasks that the run began with, and that the suite has since lost, stay in it as trials that did not run.
-        present = {*plan.unselected, *(task["id"] for task in agent.tasks)}
+        present = {*agent.unselected, *(task["id"] for task in agent.tasks)}
         self.gone = [task for task in (store.tasks(self.header.id) if earlier else ()) if task["id"] not in present]
         self.ledger = Ledger(self.header.id, agent.tasks + self.gone, store, self.note, self.resumed)
         self.cache: ReplyCache | None = None
@@ -83,6 +83,8 @@ class Run:
         if self.gone:
             names = some([task["id"] for task in self.gone])
             self._cut_short = f"these of its tasks are gone from the suite: {names}. Put them back, or start a new run"
+            if agent.unseen_files:
+                self._cut_short = f"these of its tasks were not collected: {names}. Resume it with no paths"
         limits.spend(self.ledger.spent_before() if earlier else 0.0)
 
     def begin(self, batch: str, selection: Selection) -> None:
@@ -209,12 +211,14 @@ class Run:
         header.duration_ms += round((time.monotonic() - self._began) * 1000)
         tasks = list(ledger.tasks.values())
         reason = self._cut_short or (self._halted if ledger.done < ledger.planned else "")
-        summary = summarize(header.id, tasks, suite_tasks=plan.suite_tasks, cut_short=reason)
-        summary.spent += ledger.spent_on_skipped
+        summary = summarize(header.id, tasks, suite_tasks=self.agent.suite_tasks, cut_short=reason)
+        left_out = [task for task in self.agent.tasks if task["id"] not in ledger.tasks]
+        tags = [tag for task in left_out for tag in task.get("tags", ())]
+        note_skipped(summary, [task["id"] for task in left_out], tags, sum("is_test" in task for task in left_out))
+        summary.spent, summary.unseen_files = summary.spent + ledger.spent_on_skipped, self.agent.unseen_files
         summary.picked_for_failing = plan.last_failed and summary.partial
         self.put_first(summary.doubts)
-        summary.skipped_tasks = [task["id"] for task in self.agent.tasks if task["id"] not in ledger.tasks]
-        unselected = [*plan.unselected, *summary.skipped_tasks]
+        unselected = [*self.agent.unselected, *summary.skipped_tasks]
         if plan.skipped or (self.agent.tasks and not tasks):
             summary.status, summary.reason = "skipped", plan.skipped or "every task was skipped"
         if plan.shard:

@@ -1,12 +1,13 @@
 """A job's trials in this process: each is admitted by the run, run between its hooks, and handed back."""
 
 import asyncio
+import contextvars
 import functools
 import itertools
 import queue
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pytest_agenteval.engine.calls import BrokenConversation, Calls
 from pytest_agenteval.engine.context import Context
@@ -20,9 +21,16 @@ from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.loop import pass_on_cancellation
-from pytest_agenteval.support.threads import Inbox, TrialThread
+from pytest_agenteval.support.threads import Inbox, TrialThread, ask
 
 _claim_numbers = itertools.count()
+
+
+class Turns(NamedTuple):
+    """For trials that go one at a time, with their sync code on the thread that waits for them."""
+
+    fixtures_for: Callable[[int], Mapping[str, Any]]  # called on that thread, with the trial's index
+    has_own_loop: bool
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,7 +43,7 @@ class Series:
     on_done: Callable[["Series", list[Trial]], None]  # called on the loop's thread
     produce: Producer = converse
     fixtures: Mapping[str, Any] = field(default_factory=dict)
-    own_turn: bool = False  # its sync code runs on the thread that waits for it
+    turns: Turns | None = None
     is_rerun: bool = False  # which leaves the run's figures alone
     inbox: Inbox = field(default_factory=queue.SimpleQueue)
     refusal: str = ""  # the verdict that kept some trials from running
@@ -46,7 +54,8 @@ class Series:
     _before_task: asyncio.Lock | None = None  # there once the hook has begun
 
     def next_trial(self) -> int | None:
-        if self.withdrawn or self._started == self.job.task.trials_per_task:
+        is_busy = self.turns is not None and self._started > self._settled
+        if self.withdrawn or is_busy or self._started == self.job.task.trials_per_task:
             return None
         self._started += 1
         return self._started - 1
@@ -86,7 +95,12 @@ class Series:
         await self._hook("after_trial", fields)
 
     async def _run(self, claim: str, index: int) -> Trial:
-        thread = TrialThread(self.runtime.idle_threads, self.inbox if self.own_turn else None)
+        thread = TrialThread(self.runtime.idle_threads)
+        if turns := self.turns:
+            thread = TrialThread(self.runtime.idle_threads, self.inbox, has_own_loop=turns.has_own_loop)
+            self.fixtures = await ask(self.inbox, functools.partial(turns.fixtures_for, index))
+            for variable, value in (await ask(self.inbox, contextvars.copy_context)).items():
+                variable.set(value)  # a fixture may have set one
         calls = functools.partial(
             Calls,
             job=self.job,
@@ -94,7 +108,7 @@ class Series:
             claim=claim,
             run=self.run,
             runtime=self.runtime,
-            has_side_effects=self.own_turn or bool(self.job.task.workspace or self.job.setup),
+            has_side_effects=self.job.has_side_effects(own_turn=bool(self.turns)),
             is_rerun=self.is_rerun,
         )
         try:

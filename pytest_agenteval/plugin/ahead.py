@@ -41,7 +41,8 @@ class Lookahead:
             item, following = self._next[item]
             if following.job is None or following.series:
                 continue
-            if following.files is not case.files or not set(following.job.fixture_names) <= values.keys():
+            is_alike = following.files is case.files and following.job.is_test == job.is_test
+            if not is_alike or not set(following.job.fixture_names) <= values.keys():
                 return
             try:
                 (ready := following.job.with_fixtures(values)).build()

@@ -12,7 +12,7 @@ from pytest_agenteval.engine.plan import Plan
 from pytest_agenteval.plugin import builtin, selection
 from pytest_agenteval.plugin.channel import RemoteSession
 from pytest_agenteval.plugin.host import Announcement, Host
-from pytest_agenteval.plugin.items import TaskFile
+from pytest_agenteval.plugin.items import TaskFile, adopt
 from pytest_agenteval.plugin.options import options_of
 from pytest_agenteval.plugin.planning import Planner
 from pytest_agenteval.plugin.selection import Cases, cases_in
@@ -21,7 +21,7 @@ from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.plugin.worker import Worker
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.reports.safe import printable
-from pytest_agenteval.suite.load import Entry
+from pytest_agenteval.suite.load import Entry, check_whole
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.garbage import seldom_collected
 from pytest_agenteval.support.imports import forget_suites
@@ -67,6 +67,10 @@ class Collection:
             for path in files.files_at(file)
         ]
 
+    def adopt(self, item: pytest.Function, suite: Path) -> None:
+        (files := self.read(suite)).was_collected = True
+        adopt(item, files)
+
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:
         selection.drop_repeats(items)
@@ -81,13 +85,17 @@ class Collection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         items, plans = session.items, []
         for files in self._suites.values():
+            # A file of settings alone is harmless while its tests are still to be written.
+            is_in_use = (suite := files.suite) and (suite.entries or suite.agents or files.is_named)
+            if suite and is_in_use and files.was_collected and not (files.problems or files.unseen_files):
+                check_whole(suite, files.problems)
             try:
                 with seldom_collected():
                     if files in self._collected and (plan := self._plan(files, items)):
                         plans.append(plan)
             except EvalError as error:
                 self._report(files, printable(str(error)))
-            if files in self._collected or (files.is_named and self._options.requires_tasks):
+            if files.was_collected or (files.is_named and self._options.requires_tasks):
                 self._report(files, files.untold_problems())
         broken = {item for item, case in cases_in(items).items() if case.files.reported}
         items[:] = [item for item in items if item not in broken]
@@ -102,7 +110,7 @@ class Collection:
         announcement = Announcement(
             plans=plans,
             items={n: (cases[item].run_key, cases[item].task_id) for n, item in enumerate(items) if item in cases},
-            tags=sorted({tag for files in self._collected for tag in files.marks}) if self._collected else None,
+            tags=sorted({tag for files in self._collected for tag in files.tags}) if self._collected else None,
             broken=any(files.reported for files in self._suites.values()),
             unplanned=[folder for files in unplanned for folder in files.output_folders],
         )
@@ -120,7 +128,9 @@ class Collection:
     def _plan(self, files: SuiteFiles, items: list[pytest.Item]) -> Plan | None:
         config, options, suite = self._config, self._options, files.builder.suite
         files.builder.validate([case.entry for case in self._collected[files].values()])
-        names = [agent.name for agent in suite.agents if agent.name]
+        names = [agent.name for agent in suite.runners if agent.name and suite.entries_of(agent)]
+        if suite.settings.agents and names.count(suite.tester.name) > 1:
+            files.problems.add(suite.place_of("agents"), "'tests' names the run of its test functions. Use another.")
         for name in set(options.agent).difference(names) if len(self._collected) == 1 else ():
             files.problems.add(suite.place_of("agents"), f"there is no agent {name!r}. {suggest(name, names)}")
         if files.problems:
@@ -151,7 +161,7 @@ class Collection:
         earlier = self._host.to_resume(suite.settings.name, relative(suite.base_dir, rootdir), suite.settings.output.db)
         files.apply(self._options.resuming(earlier["selection"], rootdir))
         # A suite's only agent is stored with no name.
-        stored = {agent.name: agent.name if suite.settings.agents else "" for agent in suite.agents}
+        stored = {agent.name: agent.name if suite.settings.agents else "" for agent in suite.runners}
         wanted = {name: set(earlier["tasks"][key]) for name, key in stored.items() if key in earlier["tasks"]}
         mine = {item: c for item, c in self._collected[files].items() if c.task_id in wanted.get(c.agent.name, ())}
         for case in mine.values():

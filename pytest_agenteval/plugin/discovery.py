@@ -6,12 +6,12 @@ import sys
 from collections.abc import Generator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_agenteval.plugin.options import options_of
-from pytest_agenteval.suite.peek import DATA_SUFFIXES, SUITE_NAMES, is_suite, modules_named_in
+from pytest_agenteval.plugin.options import TRIAL_INDEX, options_of
+from pytest_agenteval.suite.peek import DATA_SUFFIXES, IMPLICIT, SUITE_NAMES, is_suite, may_be_suite, modules_named_in
 from pytest_agenteval.support.garbage import seldom_collected
 
 if TYPE_CHECKING:
@@ -29,6 +29,10 @@ def rewrite_targets_early(config: pytest.Config) -> None:
             pytest.register_assert_rewrite(*set(modules_named_in(suite)).difference(sys.modules))
 
 
+def _is_eval(node: object) -> bool:
+    return isinstance(node, pytest.Function) and any(m.args or m.kwargs for m in node.iter_markers("agenteval"))
+
+
 class _UnnamedSuite(pytest.File):
     def collect(self) -> list[pytest.Item]:
         name = os.path.relpath(self.path, self.config.invocation_params.dir)
@@ -44,6 +48,9 @@ class Discovery:
         self._arguments: list[Path] = []
         self._entered: set[Path] = set()
         self._met: set[Path] = set()
+        self._nearest: dict[Path, Path | None] = {}
+        self._added: set[Path] = set()  # to the arguments, for their tasks alone
+        self._of_other_suites: set[pytest.Item] = set()
 
     @cached_property
     def _collection(self) -> "Collection":
@@ -67,8 +74,11 @@ class Discovery:
             if config.args_source is not pytest.Config.ArgsSource.ARGS:
                 whole.append(self._named)
         for suite in dict.fromkeys(whole):
-            for path in self._collection.read(suite).all_files:
+            files = self._collection.read(suite)
+            is_covered = any(map(suite.parent.is_relative_to, self._arguments))
+            for path in (*files.all_files, *([] if is_covered else files.test_files)):
                 if not any(path.is_relative_to(argument) for argument in self._arguments):
+                    self._added.add(path)
                     config.args.append(str(path))
                     self._arguments.append(path)
 
@@ -85,6 +95,28 @@ class Discovery:
                 collectors.append(_UnnamedSuite.from_parent(parent, path=file_path))
         return collectors
 
+    # Outermost, since pytest-asyncio puts items of its own in place of pytest's.
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_pycollect_makeitem(self) -> Generator[None, Any, Any]:
+        made = yield
+        for item in filter(_is_eval, made if isinstance(made, list) else [made]):
+            if suite := self._suite_of_test(item.path):
+                self._collection.adopt(item, suite)
+            else:
+                self._of_other_suites.add(item)
+        return made
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+        if self._added or self._of_other_suites:
+            strays = {item for item in items if item.path in self._added and not item.get_closest_marker("agenteval")}
+            items[:] = [item for item in items if item not in strays and item not in self._of_other_suites]
+        for item in items:
+            # Run once as an ordinary test, it would pass with no trials and no gate.
+            if TRIAL_INDEX not in item.stash and _is_eval(item):
+                message = "agenteval(trials=...) cannot be on a unittest.TestCase, or be added after collection."
+                config.hook.pytest_collectreport(report=pytest.CollectReport(item.nodeid, "failed", message, []))
+
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         """The tests in a workspace's folders are for the agent."""
         if (parent := collection_path.parent) not in self._entered:
@@ -96,6 +128,20 @@ class Discovery:
         if self._met and collection_path.is_dir():
             return any(self._collection.read(suite).is_workspace(collection_path) for suite in self._met) or None
         return None
+
+    def _suite_of_test(self, file: Path) -> Path | None:
+        """The nearest suite file, or where the implicit suite's would be. None if another suite has been named."""
+        config = self._session.config
+        if file not in self._nearest:
+            tops = (config.rootpath, *self._arguments)
+            folders = [each for each in file.parents if each == file.parent or any(map(each.is_relative_to, tops))]
+            found = (path for folder in folders for name in SUITE_NAMES if may_be_suite(path := folder / name))
+            self._nearest[file] = next(found, None)
+        nearest = self._nearest[file]
+        if not self._named:
+            return nearest or config.rootpath / IMPLICIT
+        is_anothers = nearest and not self._named.is_relative_to(nearest.parent)
+        return None if is_anothers and config.args_source is not pytest.Config.ArgsSource.ARGS else self._named
 
     def _suites_for(self, file: Path) -> list[Path]:
         suites = list(self._suites_over(file.parent))

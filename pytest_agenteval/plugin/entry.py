@@ -6,8 +6,9 @@ import pytest
 
 from pytest_agenteval.plugin import hookspecs
 from pytest_agenteval.plugin.discovery import Discovery, rewrite_targets_early
-from pytest_agenteval.plugin.options import add_options, options_of
+from pytest_agenteval.plugin.options import TRIAL_INDEX, add_options, options_of
 from pytest_agenteval.plugin.xdist import Listener
+from pytest_agenteval.records.evaltrial import EvalTrial
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -31,7 +32,11 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "agenteval: a task of an agent evaluation suite")
+    config.addinivalue_line(
+        "markers",
+        "agenteval(trials, min_pass_rate=1.0, autouse=True): a task of an agent evaluation."
+        " With `trials`, a test function becomes one",
+    )
     options_of(config)
 
 
@@ -56,3 +61,11 @@ def agenteval_run(pytestconfig: pytest.Config) -> Iterator[None]:
     yield
     if session:
         session.close()
+
+
+@pytest.fixture
+def trial(request: pytest.FixtureRequest) -> EvalTrial:
+    """In a test marked `agenteval(trials=...)`: the trial's `index`, `record(output)` and `expect(grader)`."""
+    if TRIAL_INDEX not in request.node.stash:
+        pytest.fail("`trial` is for evals. Mark this test with @pytest.mark.agenteval(trials=1)", pytrace=False)
+    return EvalTrial(request.node.stash[TRIAL_INDEX])

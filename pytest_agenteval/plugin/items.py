@@ -8,12 +8,16 @@ from typing import Any
 import pytest
 
 from pytest_agenteval.engine.series import Series
-from pytest_agenteval.plugin import fixtures
+from pytest_agenteval.plugin import evals, fixtures
+from pytest_agenteval.plugin.function import TestFunction
+from pytest_agenteval.plugin.options import TRIAL_INDEX
 from pytest_agenteval.plugin.outcome import failure_of
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
+from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.reports.safe import one_line
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.suite.load import Entry
+from pytest_agenteval.suite.problems import where
 from pytest_agenteval.suite.settings import AgentSpec
 from pytest_agenteval.support.garbage import seldom_collected
 
@@ -25,6 +29,7 @@ class Case:
     files: SuiteFiles
     entry: Entry
     agent: AgentSpec
+    test: TestFunction | None = None
     job: Job | None = None  # from the end of collection, unless the task is to be skipped
     series: Series | None = (
         None  # from the start of its trials, perhaps by an earlier item, until it has waited for them
@@ -47,6 +52,24 @@ def case_of(item: pytest.Item) -> Case | None:
     return item.stash.get(_CASE, None)
 
 
+def adopt(item: pytest.Function, files: SuiteFiles) -> None:
+    """Make a task of a test function."""
+    item.stash[TRIAL_INDEX] = 0
+    try:
+        marker = evals.marker_of(item)
+    except EvalError as error:
+        message = f"{where(evals.place_of(item))}: {item.originalname}: the agenteval marker: {error}"
+        raise pytest.Collector.CollectError(message) from None
+    if files.suite is None:
+        item.add_marker(pytest.mark.skip(reason=f"{files.key} cannot be read"))
+        return
+    files.add_test(entry := evals.entry_of(item, marker, files.suite).with_trials(files.options.trials))
+    item.stash[_CASE] = Case(files, entry, files.suite.tester, TestFunction(item, files))
+    if not marker.autouse:
+        fixtures.leave_out_autouse(item)
+    item.fixturenames = ["agenteval_run", *item.fixturenames]
+
+
 def _task() -> None:
     """pytest gives fixtures only to an item that has a function. The worker takes the place of calling it."""
     pytest.fail("this task's trials were not run, because another plugin called its item", pytrace=False)
@@ -57,7 +80,8 @@ class TaskItem(pytest.Function):
         return self.path, self.stash[_CASE].entry.place.line - 1, self.name
 
     def setup(self) -> None:
-        if not self.stash[_CASE].series:  # or else an earlier item has set up the same session fixtures
+        # Or else an earlier item has set up the same session fixtures.
+        if (series := self.stash[_CASE].series) is None or series.turns:
             super().setup()
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException]) -> Any:  # type: ignore[override]
@@ -75,6 +99,7 @@ class TaskFile(pytest.File):
 
     def _items(self) -> Iterator[TaskItem]:
         files, entries = self._files, self._files.entries_by_file[self.path]
+        files.was_collected = True
         if files.problems or files.suite is None:
             if message := files.untold_problems():
                 raise self.CollectError(message)

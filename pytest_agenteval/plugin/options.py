@@ -140,6 +140,9 @@ class Options:
 _OPTIONS = pytest.StashKey[Options]()
 
 
+TRIAL_INDEX = pytest.StashKey[int]()  # an eval's item has it
+
+
 def options_of(config: pytest.Config) -> Options:
     """Raises UsageError, the first time that it is asked, if they make no sense."""
     if _OPTIONS not in config.stash:

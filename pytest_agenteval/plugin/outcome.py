@@ -1,6 +1,7 @@
 """An item's view of its trials, and the report that pytest makes of it."""
 
 from dataclasses import dataclass, field
+from types import TracebackType
 from typing import Any
 
 import pytest
@@ -26,6 +27,8 @@ class Outcome:
     seconds: float = 0.0
     properties: list[tuple[str, object]] = field(default_factory=list)
     captured: dict[str, str] = field(default_factory=dict)
+    raised: BaseException | None = None  # by a test function, for pytest to report as it always does
+    unmet: TracebackType | None = None  # the `trial.expect` that failed, for --pdb
 
 
 class TaskFailed(Exception):
@@ -74,6 +77,15 @@ def failure_of(item: pytest.Item, excinfo: pytest.ExceptionInfo[BaseException]) 
     return printable(str(error) if isinstance(error, EvalError) else excinfo.exconly())
 
 
+def explain_test(report: pytest.TestReport, outcome: Outcome) -> None:
+    """Below pytest's own account of the first trial that failed, show all the trials."""
+    shown: Any = report.longrepr
+    if hasattr(shown, "addsection"):
+        shown.addsection("trials", outcome.failure)
+    if crash := getattr(shown, "reprcrash", None):
+        crash.message = f"{outcome.headline.partition(':')[0]}: {crash.message}"
+
+
 def mask(report: pytest.TestReport, redactor: Redactor) -> None:
     """Fixtures' tracebacks, and the output of subprocesses and threads, reach a report without passing through us."""
     if not report.passed:
@@ -81,5 +93,8 @@ def mask(report: pytest.TestReport, redactor: Redactor) -> None:
     if isinstance(report.longrepr, tuple):
         report.longrepr = (*report.longrepr[:2], redactor.text(report.longrepr[2]))
     elif report.longrepr and (masked := redactor.text(report.longreprtext)) != report.longreprtext:
-        report.longrepr = masked
+        # pytest's short summary shows the first line of a report that is only text.
+        crash = getattr(report.longrepr, "reprcrash", None)
+        headline = redactor.text(crash.message).partition("\n")[0] if crash else ""
+        report.longrepr = f"{headline}\n\n{masked}".lstrip("\n")
     report.sections = [(title, redactor.text(text)) for title, text in report.sections]

@@ -1,6 +1,6 @@
 """Gets a suite's selected tasks ready to run, or finds out why they cannot, before any call is paid for."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +20,7 @@ from pytest_agenteval.suite.keys import may_be_stale, shard_parts
 from pytest_agenteval.suite.load import Entry
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import may_be_secret, public
-from pytest_agenteval.support.text import some, suggest
+from pytest_agenteval.support.text import plural, some, suggest
 
 _FIXTURES_TOLD = pytest.StashKey[set[str]]()
 
@@ -37,7 +37,8 @@ class Planner:
 
         `uncollected` has, for each agent that is to run, the tasks of a resumed run that the given paths leave out.
         """
-        live = {item: case for item, case in self._cases.items() if not will_be_skipped(item)}
+        # A test function costs nothing to prepare, and the summary counts it when it is skipped.
+        live = {item: case for item, case in self._cases.items() if case.test or not will_be_skipped(item)}
         if self._options.mode == "skip":
             self._skipped = "the mode is 'skip'"
         elif self._cases and not live:
@@ -51,7 +52,6 @@ class Planner:
         if self._files.problems:
             return None
         agents = list(self._agent_plans(uncollected))
-        selected = {task["id"] for agent in agents for task in agent.tasks}
         return Plan(
             path=self._files.key,
             base_dir=relative(self._suite.base_dir, self._rootdir),
@@ -64,8 +64,6 @@ class Planner:
             output=settings.output,
             secrets=redactor.secrets,
             agents=agents,
-            suite_tasks=len(self._suite.entries),
-            unselected=[task_id for task_id in self._suite.entries if task_id not in selected],
             shard=shard and shard | {"parts": self._parts(), "replay": self._options.replay},
             skipped=self._skipped,
             replay=self._options.replay,
@@ -86,7 +84,7 @@ class Planner:
         problems = self._files.problems
         jobs = {item: self._builder.job(case.agent, case.entry) for item, case in cases.items()}
         will_call: dict[Component, bool] = {}
-        for job in jobs.values():
+        for job in (job for item, job in jobs.items() if not will_be_skipped(item)):
             will_call |= {each: will_call.get(each) or self.will_call(each, job) for each in job.components}
         if self._lacks(self.unset_variables(will_call)):
             return
@@ -115,17 +113,24 @@ class Planner:
 
     def _agent_plans(self, uncollected: dict[str, list[Entry]]) -> Iterator[AgentPlan]:
         order = {task_id: position for position, task_id in enumerate(self._suite.entries)}
-        redactor, once = self._builder.redactor, list(self._left_out_fixtures())
-        for agent in (each for each in self._suite.agents if each.name in uncollected):
+        redactor, once = self._builder.redactor, [*self._left_out_fixtures(), *self._turn_takers()]
+        for agent in (each for each in self._suite.runners if each.name in uncollected):
+            if not (entries := self._suite.entries_of(agent)):
+                continue
             jobs = [case.job for case in self._cases.values() if case.agent is agent and case.job]
             records = [job.record for job in jobs] + [self._builder.record(each) for each in uncollected[agent.name]]
+            selected = {record["id"] for record in records}
+            unseen = self._files.unseen_files if agent is self._suite.tester else []
             yield AgentPlan(
                 key=self._files.run_key(agent),
                 name=agent.name if self._suite.settings.agents else "",
                 type=agent.type,
                 config=redactor.record(public(agent.config, secret=may_be_secret)),
+                suite_tasks=len(entries) + len(unseen),
+                unselected=[task_id for task_id in entries if task_id not in selected],
+                unseen_files=unseen,
                 tasks=redactor.record(sorted(records, key=lambda record: order[record["id"]])),
-                notes=[*self._unknown_tags(), *self._staleness(jobs[0]), *_unused(jobs), *once] if jobs else [],
+                notes=[*self._unknown_tags(), *self._staleness(jobs), *_unused(jobs), *once] if jobs else [],
             )
             once = []
 
@@ -138,7 +143,7 @@ class Planner:
         left_out = (
             name
             for item, case in self._cases.items()
-            if case.job
+            if case.job and not case.test
             for name in fixtures.autouse(item).left_out
             if name not in item.fixturenames
         )
@@ -149,21 +154,34 @@ class Planner:
                 " To apply one, give it session scope, or name it in `fixtures`"
             )
 
+    def _turn_takers(self) -> Iterator[Note]:
+        counts, fix = Counter[str](), ""
+        for item, case in self._cases.items():
+            could_overlap = case.job and (case.test or case.job.task.trials_per_task > 1) and not will_be_skipped(item)
+            if case.job and could_overlap and (name := fixtures.needs(item, case.job).per_test):
+                counts[name] += 1
+                if case.test and name in item.fixturenames and not fixtures.is_asked_for(item, name):
+                    fix = ". To leave out per-test autouse fixtures, add autouse=False to the marker"
+        if counts and self._suite.settings.execution.concurrency > 1:
+            causes = some([f"{name} ({plural(count, 'task')})" for name, count in counts.items()])
+            yield FixtureWarning.note(f"trials take turns, because of a per-test or async fixture: {causes}{fix}")
+
     def _unknown_tags(self) -> Iterator[Note]:
         for tag in (*self._options.tags, *self._options.exclude_tags):
-            if tag not in self._files.marks:
-                yield SuiteWarning.note(f"no task of this suite has the tag {tag!r}. {suggest(tag, self._files.marks)}")
+            if tag not in self._files.tags:
+                yield SuiteWarning.note(f"no task of this suite has the tag {tag!r}. {suggest(tag, self._files.tags)}")
 
-    def _staleness(self, job: Job) -> Iterator[Note]:
-        settings = self._suite.settings
+    def _staleness(self, jobs: list[Job]) -> Iterator[Note]:
+        settings, job = self._suite.settings, min(jobs, key=lambda job: job.is_test)
         if not may_be_stale(job, settings):
             return
         unset = getattr((self._suite.raw.get("cache") or {}).get("version"), "unset", ())
         fix = f"Set {unset[0]}, which cache.version needs" if unset else "Set cache.watch or cache.version"
         why = f"this agent's code can change unseen. {fix}"
-        if settings.cache.enabled and not settings.gate.trusts_cache(replay=self._options.replay):
+        is_cached = settings.cache.enabled and not job.is_test
+        if is_cached and not settings.gate.trusts_cache(replay=self._options.replay):
             yield StaleReplyWarning.note(f"the gate refuses cached replies that may be stale, and calls afresh: {why}")
-        elif settings.cache.enabled:
+        elif is_cached:
             yield StaleReplyWarning.note(f"cached replies may be stale: {why}")
         if self._options.resume:
             yield StaleReplyWarning.note(f"the trials and replies that the run already has are kept, though {why}")

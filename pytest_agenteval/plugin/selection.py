@@ -63,7 +63,7 @@ def gather(items: list[pytest.Item]) -> None:
     groups: dict[pytest.Item, object] = {
         item: (case.files, needs.definitions)
         for item, case in cases_in(items).items()
-        if case.job and not (needs := fixtures.needs(item, case.job)).per_test
+        if case.job and not case.test and not (needs := fixtures.needs(item, case.job)).per_test
     }
     first: dict[object, int] = {}
     places = [first.setdefault(groups.get(item, position), position) for position, item in enumerate(items)]

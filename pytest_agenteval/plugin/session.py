@@ -99,7 +99,7 @@ class Session:
         batch = next((run.batch for run in self._earlier.values()), str(uuid.uuid4()))
         for run in (run for run in runs if run.ledger.tasks and not run.plan.skipped):
             selection = Selection(
-                suite_tasks=run.plan.suite_tasks,
+                suite_tasks=run.agent.suite_tasks,
                 trials=options.trials,
                 shard=run.plan.shard,
                 fail_under=options.fail_under,

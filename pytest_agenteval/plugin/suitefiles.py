@@ -16,9 +16,9 @@ from pytest_agenteval.plugin.options import Options, options_of
 from pytest_agenteval.reports.files import slug
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.build import Builder
-from pytest_agenteval.suite.load import Entry, Suite, read_suite, read_tasks
-from pytest_agenteval.suite.loose import holds_tasks, loose_files
-from pytest_agenteval.suite.peek import DATA_SUFFIXES, modules_named_in, peek
+from pytest_agenteval.suite.load import Entry, Suite, implicit_suite, read_suite, read_tasks
+from pytest_agenteval.suite.loose import files_with_evals, holds_tasks, loose_files
+from pytest_agenteval.suite.peek import DATA_SUFFIXES, IMPLICIT, modules_named_in, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
 from pytest_agenteval.support.files import absolute, relative
@@ -35,14 +35,16 @@ class SuiteFiles:
         self.problems = Problems()
         self.suite: Suite | None = None
         self.reported = False  # its problems have been told, and none of its tasks will run
+        self.was_collected = False  # pytest has come to one of its files
         self.is_named = path == self.options.config
+        is_implicit = path.name == IMPLICIT
         try:
-            self.suite = read_suite(path, self.problems, self.options.base_dir)
+            self.suite = implicit_suite(path) if is_implicit else read_suite(path, self.problems, self.options.base_dir)
         except SuiteError as error:
             self.problems.include(error)
             return
         self.apply(self.options)
-        if not self.suite.raw.get("task_files") and not self.suite.raw.get("tasks"):
+        if not is_implicit and not self.suite.raw.get("task_files") and not self.suite.raw.get("tasks"):
             self.suite.files = {file: TaskSource(path=str(file)) for file in self._loose_files()}
         # pytest warns about a module that it is too late to rewrite.
         modules = {name for file in self._yaml_files() for name in modules_named_in(file)}
@@ -72,13 +74,36 @@ class SuiteFiles:
     def all_files(self) -> list[Path]:
         return [self.path, *self.task_files]
 
+    @cached_property
+    def test_files(self) -> list[Path]:
+        return files_with_evals(self.path, self._config.getini("python_files"), self._is_passed_over)
+
+    @cached_property
+    def unseen_files(self) -> list[str]:
+        """Once collection is over: the test files that may have evals which this session has not met."""
+        config = self._config
+        given = [absolute(config.invocation_params.dir, arg) for arg in config.args if "::" not in arg]
+        passes_over = config.getoption("lf", False) or "--ignore" in " ".join(map(str, config.invocation_params.args))
+        if not passes_over and any(map(self.path.parent.is_relative_to, given)):
+            return []
+        met = {entry.code[0] for entry in self._entries() if entry.code}
+        return [
+            relative(file, self.path.parent)
+            for file in self.test_files
+            if not any(map(file.is_relative_to, given)) or (passes_over and file not in met)
+        ]
+
+    @property
+    def tags(self) -> set[str]:
+        return {tag for entry in self._entries() for tag in entry.task.tags}
+
     @property
     def output_folders(self) -> list[str]:
         """Where its summaries may be, from rootdir. For a suite that cannot be read, that is the default place."""
         settings = self.suite.settings if self.suite else Settings(name="")
         base_dir = self.options.base_dir or self.path.parent
         folder = self.options.output_dir or absolute(base_dir, settings.output.dir)
-        names = dict.fromkeys(["", *(agent.name for agent in settings.agents)])
+        names = dict.fromkeys(["", *(agent.name for agent in (self.suite.runners if self.suite else ()))])
         return [
             relative(folder / own / name, self._config.rootpath) for own in ("", slug(settings.name)) for name in names
         ]
@@ -99,19 +124,28 @@ class SuiteFiles:
     def is_workspace(self, folder: Path) -> bool:
         return folder in self._workspace_folders
 
+    def add_test(self, entry: Entry) -> None:
+        self._entries_by_id[entry.task.id] = entry
+
     @cached_property
     def entries_by_file(self) -> dict[Path, list[Entry]]:
+        """Without its test functions, which pytest collects itself."""
         found = defaultdict(list)
+        for entry in (each for each in self._entries() if not each.code):
+            found[entry.place.file].append(entry)
+        return found
+
+    @cached_property
+    def _entries_by_id(self) -> dict[str, Entry]:
         if self.suite:
             read_tasks(self.suite, self.problems, self.options.trials)
-            for entry in self.suite.entries.values():
-                found[entry.place.file].append(entry)
-        return found
+        return self.suite.entries if self.suite else {}
 
     @cached_property
     def marks(self) -> dict[str, list[pytest.MarkDecorator]]:
         """For each tag."""
-        return markers.register(self._config, {tag for entry in self._entries() for tag in entry.task.tags})
+        tasks = (entry.task for entry in self._entries() if not entry.code)
+        return markers.register(self._config, {tag for task in tasks for tag in task.tags})
 
     @cached_property
     def builder(self) -> Builder:
@@ -128,7 +162,7 @@ class SuiteFiles:
         return printable((self.builder.redactor if self.suite else Redactor()).text(str(self.problems)))
 
     def _entries(self) -> Iterator[Entry]:
-        return (entry for entries in self.entries_by_file.values() for entry in entries)
+        return iter(self._entries_by_id.values())
 
     @cached_property
     def _workspace_folders(self) -> set[Path]:

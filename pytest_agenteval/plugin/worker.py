@@ -11,16 +11,20 @@ from typing import Any
 import pytest
 from _pytest.logging import LogCaptureHandler
 
+from pytest_agenteval.engine import capture
 from pytest_agenteval.engine.capture import Router
+from pytest_agenteval.engine.conversation import converse
 from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.engine.scheduler import Scheduler
-from pytest_agenteval.engine.series import Series
+from pytest_agenteval.engine.series import Series, Turns
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.ahead import Lookahead
 from pytest_agenteval.plugin.channel import RemoteSession
+from pytest_agenteval.plugin.function import is_skip
 from pytest_agenteval.plugin.host import Host
 from pytest_agenteval.plugin.items import Case
-from pytest_agenteval.plugin.outcome import Outcome, TaskFailed, mask, outcome_of
+from pytest_agenteval.plugin.options import TRIAL_INDEX
+from pytest_agenteval.plugin.outcome import Outcome, TaskFailed, explain_test, failure_of, mask, outcome_of
 from pytest_agenteval.plugin.selection import cases_in
 from pytest_agenteval.plugin.signals import Signals
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
@@ -77,7 +81,8 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Function) -> Generator[None, object, object]:
-        self._turn_to(self._cases[item].files if item in self._cases else None)
+        # A test function imports as any other test does.
+        self._turn_to(case.files if (case := self._cases.get(item)) and not case.test else None)
         return (yield)
 
     @pytest.hookimpl(trylast=True)
@@ -95,11 +100,12 @@ class Worker:
             fixtures.needs(item, job)
         except EvalError as error:
             raise pytest.fail.Exception(printable(str(error)), pytrace=False) from None
-        self._ready[item] = job, {name: fixtures.value(item, name) for name in job.fixture_names}
+        self._ready[item] = job, _values(item, job)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool | None:
-        if (case := self._cases.get(item := pyfuncitem)) is None:
+        __tracebackhide__ = True
+        if (case := self._cases.get(item := pyfuncitem)) is None or (case.test and case.test.is_with_plugin):
             return None
         self._router.attach()
         series = case.series or self._start(item, case, *self._ready.pop(item))
@@ -113,8 +119,10 @@ class Worker:
         item.user_properties[:] = dict([*item.user_properties, *outcome.properties]).items()
         for stream, text in outcome.captured.items():
             item.add_report_section("call", stream, text)
+        if outcome.raised:
+            raise outcome.raised
         if outcome.failure:
-            raise TaskFailed(outcome)
+            raise TaskFailed(outcome).with_traceback(outcome.unmet)
         if refusal == "session stopped":
             self._session.shouldstop = self._session.shouldstop or "the evaluation was stopped"
         if refusal:
@@ -127,9 +135,9 @@ class Worker:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if case := self._cases.get(item):
-            mask(report, self._runtimes[case.files].redactor)
             if call.when == "call" or (call.when == "setup" and call.excinfo):
                 self._account_for(item, case, call, report)
+            mask(report, self._runtimes[case.files].redactor)
         return report
 
     @pytest.hookimpl(tryfirst=True)
@@ -138,8 +146,14 @@ class Worker:
             if (masked := runtime.redactor.text(text := str(warning_message.message))) != text:
                 warning_message.message = masked
 
+    def pytest_enter_pdb(self) -> None:
+        """At a `breakpoint()` in a trial, the debugger's output must reach the terminal."""
+        capture.current.set(None)
+
     @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_teardown(self, nextitem: pytest.Item | None) -> None:
+    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        if TRIAL_INDEX in item.stash:
+            item.stash[TRIAL_INDEX] = 0  # another plugin may run it again
         if nextitem is None:
             self._end_trials()
 
@@ -152,6 +166,7 @@ class Worker:
                 self._turn_to(files)
                 cases = [case for case in self._cases.values() if case.files is files]
                 components = dict.fromkeys(each for case in cases if case.job for each in case.job.components)
+                components |= dict.fromkeys(files.builder.asked_for)
                 instances = [instance for component in components for instance in component.instances]
                 closing = runtime.close(instances, self._host.run(cases[0].run_key).note)
                 self._signals.wait_for(self._loop.start(closing), TEARDOWN_SECONDS)
@@ -188,7 +203,8 @@ class Worker:
         runtime, is_rerun, batch = self._runtimes[case.files], head in self._reported, [(head, case, job)]
         if runtime.suite.settings.execution.concurrency > 1 and not is_rerun:
             batch += self._lookahead.after(head, case, job, values)
-        own_turn, started = bool(fixtures.needs(head, job).per_test), []
+        needs, started = fixtures.needs(head, job), []
+        turns = Turns(functools.partial(_fresh_values, head, case, job), needs.is_async) if needs.per_test else None
         for item, each_case, each_job in batch:
             each_case.series = Series(
                 job=each_job,
@@ -196,7 +212,8 @@ class Worker:
                 runtime=runtime,
                 on_done=functools.partial(self._done, item),
                 fixtures=values,
-                own_turn=own_turn,
+                turns=turns,
+                produce=each_case.test.produce if each_case.test else converse,
                 is_rerun=is_rerun,
             )
             started.append(each_case.series)
@@ -216,10 +233,14 @@ class Worker:
             self._schedulers[case.files] = Scheduler(slots)
         return self._schedulers[case.files]
 
-    def _done(self, item: pytest.Item, series: Series, trials: list[Trial]) -> None:
+    def _done(self, item: pytest.Function, series: Series, trials: list[Trial]) -> None:
         """Called on the loop's thread."""
         self._find_footing()
         self._outcomes[item] = outcome = self.outcome_of(series, trials)
+        if test := self._cases[item].test:
+            outcome.raised, outcome.unmet = test.conclude(trials, has_failed=bool(outcome.failure))
+            if outcome.raised and is_skip(outcome.raised):
+                return
         if outcome.failure and not any(mark.name in ("xfail", "flaky") for mark in item.iter_markers()):
             series.run.task_failed()
 
@@ -234,12 +255,21 @@ class Worker:
             case.series = None
         elif outcome:  # it waited for its trials, which the run has recorded
             report.duration = outcome.seconds
-            if call.excinfo and call.excinfo.errisinstance(TaskFailed):
+            error = call.excinfo and call.excinfo.value
+            is_strict_xpass = report.failed and not error
+            if case.test and (hasattr(report, "wasxfail") or is_strict_xpass or (report.skipped and outcome.raised)):
+                if not is_rerun:
+                    self._host.run(case.run_key).skip(case.task_id)
+            elif call.excinfo and (isinstance(error, TaskFailed) or error is outcome.raised):
                 report.agenteval_task = case.run_key, case.task_id  # type: ignore[attr-defined]
+                if outcome.raised:
+                    explain_test(report, outcome)
+                elif case.test:
+                    report.longrepr = failure_of(item, call.excinfo)
             return
         if is_rerun:
             return
-        if report.skipped and (call.when == "setup" or not hasattr(report, "wasxfail")):
+        if report.skipped and (call.when == "setup" or case.test or not hasattr(report, "wasxfail")):
             self._host.run(case.run_key).skip(case.task_id)
         else:
             reason = call.excinfo.exconly().partition("\n")[0] if call.excinfo else "its item never ran it"
@@ -272,3 +302,16 @@ class Worker:
             os.getcwd()
         except FileNotFoundError:
             os.chdir(self._config.invocation_params.dir)
+
+
+def _values(item: pytest.Function, job: Job) -> dict[str, Any]:
+    return dict(item.funcargs) if job.is_test else {name: fixtures.value(item, name) for name in job.fixture_names}
+
+
+def _fresh_values(item: pytest.Function, case: Case, job: Job, index: int) -> dict[str, Any]:
+    """For a trial that has its own turn. Those that pytest has just set up are the first trial's."""
+    if index:
+        fixtures.renew(item, index, case.test.fresh() if case.test else item.obj)
+    elif case.test:
+        item.obj = case.test.as_collected  # pytest-asyncio has wrapped it to run on its loop
+    return _values(item, job)

@@ -143,6 +143,9 @@ class Summary:
     tags: dict[str, TagFigures] = field(default_factory=dict)
     flaky_tasks: list[str] = field(default_factory=list)
     skipped_tasks: list[str] = field(default_factory=list)  # selected, and left out of every figure
+    skipped_tags: list[str] = field(default_factory=list)  # of those
+    skipped_tests: int = 0  # how many of those are test functions
+    unseen_files: list[str] = field(default_factory=list)  # not collected; each counts as one in `suite_tasks`
     doubts: list[Note] = field(default_factory=list)  # about the graders
     picked_for_failing: bool = False  # as by --lf
     gate: Gate = field(default_factory=Gate)

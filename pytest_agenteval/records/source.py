@@ -13,6 +13,7 @@ TYPED = re.compile(r"true|True|TRUE|false|False|FALSE|-?(0|[1-9][0-9]{0,99})(\.[
 class Place(NamedTuple):
     file: Path
     line: int
+    row: str = ""  # for a task from a function, such as "row 3 of data:load"
 
 
 class LinedDict(dict[str, Any]):
@@ -25,7 +26,7 @@ class LinedDict(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
     def place_of(self, key: str) -> Place:
-        return Place(self.place.file, self.lines.get(key, self.place.line))
+        return self.place._replace(line=self.lines.get(key, self.place.line))
 
 
 class LinedList(list[Any]):
@@ -38,7 +39,7 @@ class LinedList(list[Any]):
         self.lines: list[int] = []
 
     def place_of(self, index: int) -> Place:
-        return Place(self.place.file, self.lines[index])
+        return self.place._replace(line=self.lines[index])
 
 
 class Bare(str):

@@ -22,7 +22,7 @@ def failure_text(task: dict[str, Any], trials: Sequence[Trial], *, in_full: bool
     heading = f"{place}{task['id']}: {passes} of {plural(planned, 'trial')} passed"
     writer = _Writer(in_full)
     writer.lines.append(heading + (f"; it needs {needed:.0%}" if needed < 1 else ""))
-    if not task.get("turns"):
+    if not (task.get("turns") or task.get("is_test")):
         given = task.get("input", {})
         last = Message((given.get("messages") or [{}])[-1]).text
         writer.field("prompt", given.get("prompt") or last)
@@ -84,7 +84,7 @@ class _Writer:
 def _exchange(task: dict[str, Any], trial: Trial) -> Iterator[tuple[str, str]]:
     """The transcript, less the opening that every trial shares."""
     labels = {"reasoning": "reasoning", "output": "reply", "tool_call": "call", "tool_result": "result"}
-    opening = not task.get("turns")
+    opening = not (task.get("turns") or task.get("is_test"))
     for step in trial.transcript.steps:
         opening &= step.type == "input"
         if not opening and step.role != "system":

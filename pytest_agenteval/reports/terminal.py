@@ -31,6 +31,7 @@ class Page:
         summary = run.summary
         if summary.status == "skipped":
             yield from self.paragraph(f"skipped: {summary.reason}", "yellow")
+            yield from self.checks([check for check in summary.gate.checks if check.passed is False])
             return
         yield Line(f"run {run.header.id[:8]}: {wording.scope(summary)}, {duration(run.header.duration_ms)}")
         yield from self._tasks(run)

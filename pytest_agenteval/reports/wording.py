@@ -26,8 +26,10 @@ def verdict(summary: Summary) -> str:
 def scope(summary: Summary) -> str:
     tasks = plural(summary.total_tasks, "task")
     if summary.partial:
-        tasks = f"{summary.total_tasks:,} of {plural(summary.suite_tasks, 'task')}"
-    return f"{tasks}, {plural(summary.total_trials + summary.missing_trials, 'trial')}"
+        at_least = "at least " if summary.unseen_files else ""
+        tasks = f"{summary.total_tasks:,} of {at_least}{plural(summary.suite_tasks, 'task')}"
+    skipped = f" (and {len(summary.skipped_tasks):,} skipped or expected to fail)" if summary.skipped_tasks else ""
+    return f"{tasks}{skipped}, {plural(summary.total_trials + summary.missing_trials, 'trial')}"
 
 
 def counts(summary: Summary) -> str:

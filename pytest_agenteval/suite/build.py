@@ -6,15 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.source import LinedDict, Place, typed
 from pytest_agenteval.records.task import Expected, GraderSpec, Task
 from pytest_agenteval.suite.catalog import Catalog
 from pytest_agenteval.suite.component import Component, Kind
+from pytest_agenteval.suite.datasets import lined
 from pytest_agenteval.suite.job import SETUP_PARAMETERS, Grader, Job
 from pytest_agenteval.suite.load import Entry, Suite, watched_files
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec
+from pytest_agenteval.suite.testjob import TestCode, TestJob
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor, public, secrets_in, secrets_in_dotenv
@@ -30,6 +34,8 @@ class Builder:
         self._by_spec: dict[int, Component | None] = {}  # most tasks share the default graders' very specs
         self._unbuildable: set[Component] = set()
         self._setups: dict[str, Function | None] = {}
+        self._tests: dict[tuple[Path, ...], Component] = {}
+        self._asked_for: dict[str, Grader] = {}
         self._shown: dict[int, dict[str, Any]] = {}
         self._file_names: dict[Path, str] = {}
 
@@ -55,6 +61,8 @@ class Builder:
 
     def job(self, agent_spec: AgentSpec, entry: Entry) -> Job:
         """For a suite that has been validated. Nothing is imported or built yet, since a key may be missing."""
+        if entry.code:
+            return self._test_job(agent_spec, entry)
         agent, task = self._component("agent", agent_spec), entry.task
         assert agent is not None
         return Job(
@@ -81,13 +89,37 @@ class Builder:
             )
         return job
 
+    def grader(self, data: dict[str, Any], place: Place) -> Grader:
+        """One that a test function asks for as it runs. Raises SuiteError."""
+        if (key := repr(data)) not in self._asked_for:
+            # A mistake is this trial's alone, and not among the suite's problems.
+            alone = Builder(self.suite, self._catalog, problems := Problems(), self._rootdir)
+            try:
+                spec = jsondata.load(GraderSpec, lined(data, place))
+            except ValidationError as error:
+                problems.add_invalid(error, data, place, "trial.expect", ())
+                raise SuiteError(str(problems)) from None
+            component = alone._validated("grader", spec)
+            problems.raise_any()
+            assert component is not None
+            self.redactor.learn(secrets_in(component.config))
+            component.build()
+            self._asked_for[key] = Grader(spec, component)
+        return self._asked_for[key]
+
+    @property
+    def asked_for(self) -> list[Component]:
+        return [grader.component for grader in self._asked_for.values()]
+
     def record(self, entry: Entry) -> dict[str, Any]:
         """A task as reports show it."""
-        task, (file, line) = entry.task, entry.place
+        task, (file, line, _) = entry.task, entry.place
         record = jsondata.dump(task, exclude_defaults=True, exclude={"graders", "examples"})
         record["graders"] = [self._show(spec) for spec in task.graders]
         for shown, turn in zip(record.get("turns", ()), task.turns, strict=True):
             shown["graders"] = [self._show(spec) for spec in turn.graders]
+        if entry.code:
+            record["is_test"] = True
         if file not in self._file_names:
             self._file_names[file] = relative(file, self._rootdir)
         return {"id": task.id, "name": task.name, **record, "file": self._file_names[file], "line": line}
@@ -103,6 +135,23 @@ class Builder:
         return Redactor(
             [*secrets_in([agents, configs, self.suite.settings.judge, self.suite.raw.get("hooks")]), *in_files]
         )
+
+    def _test_job(self, runner: AgentSpec, entry: Entry) -> Job:
+        judge = self.suite.settings.judge
+        if entry.code not in self._tests:
+            self._tests[entry.code] = Component(
+                kind="agent",
+                type="test",
+                factory=TestCode,
+                config={"file": relative(entry.code[0], self.suite.base_dir)},
+                place=entry.place,
+                subject="test function",
+                base_dir=self.suite.base_dir,
+            )
+            self._tests[entry.code].instance = TestCode(entry.code, public(judge))
+        code, record = self._tests[entry.code], self.record(entry)
+        user = self._user if code.instance.asks_a_judge and "model" in judge else None
+        return TestJob(task=entry.task, record=record, agent_spec=runner, agent=code, graders=[], setup=None, user=user)
 
     def _helpers(self, task: Task) -> Iterator[Component]:
         yield from (grader.component for grader in self._graders(task))
@@ -151,7 +200,7 @@ class Builder:
 
     @cached_property
     def _user(self) -> Component | None:
-        return self._judge(self.suite.settings.judge, "the simulated user's `judge`")
+        return self._judge(self.suite.settings.judge, "the suite's `judge`")
 
     def _judge(self, config: dict[str, Any], subject: str) -> Component | None:
         component = Component(

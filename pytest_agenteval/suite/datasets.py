@@ -7,7 +7,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +59,14 @@ def read_dataset(path: Path, source: TaskSource, problems: Problems) -> Iterator
         ["prompt"] if source.task is None else [n for n in placeholders.names_in(source.task, COLUMN) if n != "_row"]
     )
     rows = _table(path, text, needed, problems) if path.suffix.lower() in TABLES else _json_lines(path, text, problems)
-    repeats: Counter[str] = Counter()
+    return tasks_of(rows, source, problems)
+
+
+def tasks_of(rows: Iterable[tuple[Row, Place]], source: TaskSource, problems: Problems) -> Iterator[tuple[Any, Place]]:
+    return with_ids(_mapped(rows, source, problems))
+
+
+def _mapped(rows: Iterable[tuple[Row, Place]], source: TaskSource, problems: Problems) -> Iterator[tuple[Any, Place]]:
     columns: set[str] = set()
     for number, (row, place) in enumerate(rows, 1):
         try:
@@ -77,6 +84,12 @@ def read_dataset(path: Path, source: TaskSource, problems: Problems) -> Iterator
         except ValueError as error:
             problems.add(place, str(error))
             continue
+        yield task, place
+
+
+def with_ids(tasks: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
+    repeats: Counter[str] = Counter()
+    for task, place in tasks:
         if task.get("id") is None:
             # From the input, so that adding rows leaves every other task paired with its baseline.
             base = digest(typed(task.get("input")), typed(task.get("turns")))[:12]
@@ -155,7 +168,7 @@ def _fill(template: Any, row: Row, place: Place, keys: tuple[str, ...] = ()) -> 
         return template
     if whole := COLUMN.fullmatch(template):
         # An empty cell sets nothing. An empty expected text would let `contains` pass every reply.
-        return None if (value := cell(whole[1])) == "" else _lined(_as_wanted(value, keys, whole[1], place), place)
+        return None if (value := cell(whole[1])) == "" else lined(_as_wanted(value, keys, whole[1], place), place)
     return placeholders.fill_text(template, lambda name: "" if (v := cell(name)) is None else v, COLUMN)
 
 
@@ -170,7 +183,7 @@ def _as_wanted(value: Any, keys: tuple[str, ...], column: str, place: Place) -> 
     may = has_brackets and (keys[-1] in MAY_TAKE_DATA or "json" in keys or "arguments" in keys)
     if must or may or (is_whole_json and place.file.suffix.lower() in TABLES):
         try:
-            return _json(value)
+            return parse_json(value)
         except (ValueError, RecursionError, EvalError) as error:
             if must:
                 reason = getattr(error, "msg", error)
@@ -180,16 +193,16 @@ def _as_wanted(value: Any, keys: tuple[str, ...], column: str, place: Place) -> 
     return value
 
 
-def _lined(value: Any, place: Place) -> Any:
+def lined(value: Any, place: Place) -> Any:
     """As if it had been typed in YAML on the row's line, so that a mistake in it can be placed."""
     if isinstance(value, dict):
         mapping = LinedDict(place)
-        mapping.update({key: _lined(each, place) for key, each in value.items()})
+        mapping.update({key: lined(each, place) for key, each in value.items()})
         return mapping
-    return [_lined(each, place) for each in value] if isinstance(value, list) else value
+    return [lined(each, place) for each in value] if isinstance(value, list) else value
 
 
-def _json(text: str) -> Any:
+def parse_json(text: str) -> Any:
     """Numbers keep their spelling, as they do in YAML."""
     return plain(_decode(text))
 
@@ -266,13 +279,21 @@ def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row
             continue
         place = Place(path, number)
         try:
-            row = _json(line.removeprefix("\ufeff"))
+            row = parse_json(line.removeprefix("\ufeff"))
             if not isinstance(row, dict):
                 raise ValueError("it is not an object")
-            cells = [(_column(k), Bare(json.dumps(v)) if isinstance(v, bool) else v) for k, v in row.items()]
-            yield without_repeats(cells), place
+            yield from as_rows([(row, place)], problems)
         except (RecursionError, EvalError):
             problems.add(place, f"this row is nested more than {limits.NESTING} levels deep, the limit.")
         except ValueError as error:
             reason = error.msg if isinstance(error, json.JSONDecodeError) else error
             problems.add(place, f"invalid row: {reason}. JSON Lines has one whole JSON object on each line.")
+
+
+def as_rows(objects: Iterable[tuple[dict[str, Any], Place]], problems: Problems) -> Iterator[tuple[Row, Place]]:
+    for data, place in objects:
+        cells = [(_column(k), Bare(json.dumps(v)) if isinstance(v, bool) else v) for k, v in data.items()]
+        try:
+            yield without_repeats(cells), place
+        except ValueError as error:
+            problems.add(place, f"invalid row: {error}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from pytest_agenteval.records.task import Expected, GraderSpec, Task
 from pytest_agenteval.suite.component import Component
@@ -36,6 +36,7 @@ class Job:
     graders: list[Grader]
     setup: Function | None
     user: Component | None
+    is_test: ClassVar[bool] = False
 
     @property
     def components(self) -> list[Component]:
@@ -45,6 +46,10 @@ class Job:
     def fixture_names(self) -> tuple[str, ...]:
         wanted = [name for component in self.components for name in component.fixture_names]
         return tuple(dict.fromkeys([*self.task.fixtures, *wanted, *(self.setup.fixture_names if self.setup else ())]))
+
+    def has_side_effects(self, own_turn: bool) -> bool:
+        """If so, no stored reply can stand in for a call."""
+        return own_turn or bool(self.task.workspace or self.setup)
 
     def graders_of(self, turn: int | None, trial_index: int) -> list[Grader]:
         return [grader for grader in self.graders if grader.turn == turn]

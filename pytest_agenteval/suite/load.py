@@ -5,6 +5,7 @@ import glob
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from pytest_agenteval.records.fields import keys_of
 from pytest_agenteval.records.source import LinedDict, LinedList, Place
 from pytest_agenteval.records.task import Defaults, GraderSpec, Task
 from pytest_agenteval.suite import datasets, variables
+from pytest_agenteval.suite.generated import read_generated
 from pytest_agenteval.suite.problems import Problems, SuiteError, locate, where
 from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
 from pytest_agenteval.suite.unfilled import unfilled
@@ -24,6 +26,9 @@ from pytest_agenteval.support.files import absolute
 from pytest_agenteval.support.text import suggest
 
 INHERITED = ("pass_threshold", "min_pass_rate", "setup", "fixtures")
+TESTS = "tests"
+# AgentEval's default is 1, and it has no suites without an agent.
+TESTS_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +38,7 @@ class Entry:
     task: Task
     place: Place
     inherits_graders: bool
+    code: tuple[Path, ...] = ()  # if it is a test function, the files that define it
 
     def with_trials(self, trials: int | None) -> "Entry":
         return (
@@ -55,6 +61,21 @@ class Suite:
     def agents(self) -> list[AgentSpec]:
         return [self.settings.agent] if self.settings.agent else self.settings.agents
 
+    @cached_property
+    def tester(self) -> AgentSpec:
+        """Whose run its test functions are part of. They use none of several agents, so there they have their own."""
+        return self.settings.agent or AgentSpec(name=TESTS if self.settings.agents else "", type="test")
+
+    @property
+    def runners(self) -> list[AgentSpec]:
+        """Those that can have a run."""
+        return self.agents if self.settings.agent else [*self.agents, self.tester]
+
+    def entries_of(self, runner: AgentSpec) -> dict[str, Entry]:
+        if not self.settings.agents:
+            return self.entries
+        return {name: entry for name, entry in self.entries.items() if bool(entry.code) == (runner is self.tester)}
+
     def place_of(self, *path: str | int) -> Place:
         return locate(self.raw, path, self.raw.place)
 
@@ -69,6 +90,10 @@ def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> 
         problems.add_invalid(error, raw, raw.place, "", keys_of(Settings))
         broken = {details["loc"][0] for details in error.errors()}
         settings = jsondata.load(Settings, {"name": "?"} | {k: v for k, v in data.items() if k not in broken})
+    if not (raw.get("agent") or raw.get("agents")):
+        settings = _for_tests(settings, raw)
+    elif not settings.name:
+        problems.add(raw.place, "'name' is required; add it.")
     suite = Suite(path, base_dir or path.parent, raw, settings, {})
     _check_agents(suite, problems)
     paths = {"output": raw.get("output"), "gate": raw.get("gate"), "task_files": [s.path for s in settings.task_files]}
@@ -77,6 +102,8 @@ def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> 
     for key, message in unfilled("suite", "", {key: raw.get(key) for key in ("output", "cache", "gate", "hooks")}):
         problems.add(suite.place_of(key), message)
     for index, source in enumerate(settings.task_files):
+        if source.path is None:
+            continue
         found = [file for file in matching_files(path.parent, source.path) if file != path]
         if not found:
             message = f"{source.path!r} matches no file. Paths start from the suite file's folder."
@@ -84,6 +111,19 @@ def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> 
         for file in found:
             suite.files.setdefault(file, source)
     return suite
+
+
+def implicit_suite(path: Path) -> Suite:
+    """For test functions that have no suite file above them. `path` is where one would be."""
+    raw = LinedDict(Place(path, 1))
+    return Suite(path, path.parent, raw, _for_tests(Settings(), raw), {})
+
+
+def _for_tests(settings: Settings, raw: LinedDict) -> Settings:
+    execution = settings.execution
+    if not (isinstance(given := raw.get("execution"), dict) and "concurrency" in given):
+        execution = dataclasses.replace(execution, concurrency=TESTS_IN_FLIGHT)
+    return dataclasses.replace(settings, name=settings.name or "evals", execution=execution)
 
 
 def matching_files(folder: Path, pattern: str) -> list[Path]:
@@ -102,12 +142,18 @@ def watched_files(patterns: list[str], base_dir: Path) -> list[Path]:
 def read_tasks(suite: Suite, problems: Problems, trials: int | None = None) -> None:
     """Fill `suite.entries`. `trials` overrides every task's own number."""
     planned = 0
+    if suite.files or suite.raw.get("tasks") or suite.raw.get("task_files"):
+        _require_agent(suite, problems)
     for data, place in _task_data(suite, problems):
         entry = _entry(data, place, suite, problems, trials)
         if entry is None:
             continue
         if first := suite.entries.get(entry.task.id):
-            used = f"on line {first.place.line}" if first.place.file == place.file else f"at {where(first.place)}"
+            used = (
+                f"on line {first.place.line}"
+                if first.place.file == place.file and not first.place.row
+                else f"at {where(first.place)}"
+            )
             problems.add(place, f"this id is already used {used}. Give each task its own.", f"task {entry.task.id!r}")
             continue
         suite.entries[entry.task.id] = entry
@@ -121,6 +167,17 @@ def read_tasks(suite: Suite, problems: Problems, trials: int | None = None) -> N
     # An export that came out empty must not just make the suite smaller.
     for file in sorted(suite.files.keys() - {entry.place.file for entry in suite.entries.values()}):
         problems.add(Place(file, 1), "the file has no tasks. Add some, or take it out of `task_files`.")
+
+
+def _require_agent(suite: Suite, problems: Problems) -> None:
+    if not suite.raw.get("agent") and not suite.raw.get("agents"):
+        problems.add(suite.raw.place, "'agent' is required; add it.")
+
+
+def check_whole(suite: Suite, problems: Problems) -> None:
+    """What can be told only once all its tasks are known, test functions too."""
+    if not suite.entries:
+        _require_agent(suite, problems)
     if not suite.entries and not problems:
         problems.add(suite.raw.place, "the suite has no tasks. Add `tasks`, or name their files in `task_files`.")
     tags = {tag for entry in suite.entries.values() for tag in entry.task.tags}
@@ -134,6 +191,8 @@ def _without(section: Any, key: str) -> Any:
 
 def _one_mapping(path: Path, problems: Problems) -> LinedDict:
     documents = read_documents(path, problems)
+    if not documents and not problems:
+        return LinedDict(Place(path, 1))  # it may only mark the folder of some test functions
     if not documents or not isinstance(documents[0][0], LinedDict):
         raise SuiteError.at(
             Place(path, 1), "a suite file is a mapping with `name`, `agent` and `tasks` or `task_files`."
@@ -144,9 +203,7 @@ def _one_mapping(path: Path, problems: Problems) -> LinedDict:
 
 
 def _check_agents(suite: Suite, problems: Problems) -> None:
-    if not suite.raw.get("agent") and not suite.raw.get("agents"):
-        problems.add(suite.raw.place, "'agent' is required; add it.")
-    elif suite.raw.get("agent") and suite.raw.get("agents"):
+    if suite.raw.get("agent") and suite.raw.get("agents"):
         problems.add(suite.place_of("agents"), "a suite has `agent` or `agents`; keep one.")
     names = [spec.name for spec in suite.settings.agents]
     for spec in suite.settings.agents:
@@ -157,6 +214,11 @@ def _check_agents(suite: Suite, problems: Problems) -> None:
 def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
     if isinstance(inline := suite.raw.get("tasks"), LinedList):
         yield from flatten([(inline, inline.place)])
+    for source in (each for each in suite.settings.task_files if each.target):
+        try:
+            yield from read_generated(source, suite.base_dir, problems)
+        except SuiteError as error:
+            problems.include(error)
     for path, source in suite.files.items():
         try:
             if path.suffix.lower() in datasets.SUFFIXES:
@@ -185,7 +247,7 @@ def _entry(data: Any, place: Place, suite: Suite, problems: Problems, trials: in
         problems.add(place, "a task is a mapping with `id` and `input`; check the indentation.")
         return None
     subject = f"task {str(data['id'])!r}" if isinstance(data.get("id"), str) else "task"
-    if data.place.file != place.file:
+    if data.place != place and (place.row or data.place.file != place.file):
         subject += f" (from {where(place)})"
     try:
         task = jsondata.load(Task, {key: value for key, value in data.items() if not key.startswith("x-")})

@@ -1,4 +1,4 @@
-"""Finds the task files of a suite that names none."""
+"""Finds the files that belong to a suite without being named in it."""
 
 import os
 import re
@@ -11,12 +11,23 @@ from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.yamlfile import read_documents
 
 USUAL_TASK = re.compile(r"(?m)^(?:- +)?(?:id|input) *:")
+# The marker may come from another module, but its `trial` argument then gives an eval away.
+EVAL = re.compile(r"agenteval\s*\(\s*[\w*]|def test\w*\([^)]*\btrial\b")
 KEY_IN_A_LIST = re.compile(r"""(?s)\A(?:\s*(?:#[^\n]*|---)\n)*\s*[-\[].*\b(?:id|input)["']? *:""")
 
 
 def loose_files(root: Path, suite: Path, is_passed_over: Callable[[str], bool]) -> Iterator[Path]:
     """The YAML files at or under `root` that hold tasks, and are not another suite's."""
+    return (file for file in _files_under(root, suite, is_passed_over) if file != suite and holds_tasks(file))
 
+
+def files_with_evals(suite: Path, patterns: list[str], is_passed_over: Callable[[str], bool]) -> list[Path]:
+    """The test files under the suite's folder that seem to have evals. None is imported."""
+    files = (file for file in _files_under(suite.parent, suite, is_passed_over) if file.suffix == ".py")
+    return [file for file in files if any(map(file.match, patterns)) and EVAL.search(peek(file))]
+
+
+def _files_under(root: Path, suite: Path, is_passed_over: Callable[[str], bool]) -> list[Path]:
     def may_hold_some(folder: Path) -> bool:
         if folder.name.startswith(".") or is_passed_over(folder.name) or (folder / "pyvenv.cfg").exists():
             return False
@@ -26,7 +37,7 @@ def loose_files(root: Path, suite: Path, is_passed_over: Callable[[str], bool]) 
     for folder, names, files in os.walk(root):
         names[:] = sorted(name for name in names if may_hold_some(Path(folder, name)))
         candidates += [Path(folder, name) for name in sorted(files) if not name.startswith(".")]
-    return (file for file in candidates if file != suite and holds_tasks(file))
+    return candidates
 
 
 def holds_tasks(file: Path) -> bool:

@@ -6,7 +6,9 @@ import re
 from pathlib import Path
 
 SUITE_NAMES = ("eval.yaml", "eval.yml")
+IMPLICIT = "(test functions)"  # stands for the file of a suite that has none
 DATA_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+SECTIONS = {"gate", "judge", "cache", "execution", "hooks", "defaults", "output"}
 FIRST_CONTENT = re.compile(r"(?m)^([ \t]*)(?!---|%)([^\s#])")
 TARGET = re.compile(r"""\b(?:target|setup)["']?\s*:\s*["']?([A-Za-z_][\w.]*):\w""")
 
@@ -21,16 +23,31 @@ def peek(path: Path) -> str:
 
 def is_suite(path: Path) -> bool:
     """Other tools have an eval.yaml too."""
-    if not os.path.isfile(path) or not (first := FIRST_CONTENT.search(text := peek(path))):
+    if not os.path.isfile(path) or not (keys := _keys(text := peek(path))):
         return False
-    start = r"[{,]\s*" if first[2] == "{" else rf"^{first[1]}"
-    keys = set(re.findall(rf"""(?m){start}["']?([\w-]+)["']?\s*:""", text))
+    if keys & SECTIONS and keys <= {"name", "description", *SECTIONS}:  # the settings of some test functions
+        return True
     if keys & {"agent", "agents", "task_files"}:
         return True
     # A suite with a slip in that key must be found too, or its mistake would pass unseen.
     spelt = [re.sub("[_-]", "", key.lower()) for key in keys]
     resembles = bool(difflib.get_close_matches("agent", spelt, cutoff=0.8)) or "taskfiles" in spelt
     return bool({"tasks", "taskfiles"}.intersection(spelt)) and (resembles or "graders:" in text)
+
+
+def may_be_suite(path: Path) -> bool:
+    """For the file above a test function, which is ours unless nothing in it looks so."""
+    if not os.path.isfile(path):
+        return False
+    keys, ours = _keys(peek(path)), ["name", *SECTIONS]
+    return not keys or is_suite(path) or any(difflib.get_close_matches(key, ours, cutoff=0.75) for key in keys)
+
+
+def _keys(text: str) -> set[str]:
+    if not (first := FIRST_CONTENT.search(text)):
+        return set()
+    start = r"[{,]\s*" if first[2] == "{" else rf"^{first[1]}"
+    return set(re.findall(rf"""(?m){start}["']?([\w-]+)["']?\s*:""", text))
 
 
 def modules_named_in(path: Path) -> list[str]:

@@ -32,7 +32,7 @@ WORDING = {
 
 
 def where(place: Place) -> str:
-    return f"{relative(place.file)}:{place.line}"
+    return f"{relative(place.file)}:{place.line}" + (f": {place.row}" if place.row else "")
 
 
 class SuiteError(EvalError):

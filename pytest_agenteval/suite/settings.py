@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
 
 from pytest_agenteval.records import limits
-from pytest_agenteval.records.fields import Amount, Count, Duration, Name, Rate, Section, Timeout, Words, listed
+from pytest_agenteval.records.fields import Amount, Count, Duration, Name, Rate, Section, Target, Timeout, Words, listed
 from pytest_agenteval.records.task import Config, Defaults
 from pytest_agenteval.suite.yamlfile import as_typed
 
@@ -160,11 +160,18 @@ class Output(Section):
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class TaskSource(Section):
-    """A file or glob of tasks. `task` is a template that each row of a dataset fills."""
+    """A file or glob of tasks, or a function that gives them. `task` is a template that each row fills."""
 
-    path: Annotated[Name, AfterValidator(_path)]
+    path: Annotated[Name, AfterValidator(_path)] | None = None
+    target: Target | None = None
     task: Config | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+
+    def __post_init__(self) -> None:
+        if (self.path is None) == (self.target is None):
+            raise ValueError("needs either `path`, or `target` for a function that gives the tasks")
+        if self.target and self.encoding != "utf-8":
+            raise ValueError("has `encoding`, which is for files only")
 
 
 Source = Annotated[TaskSource, BeforeValidator(_path_as_source, json_schema_input_type=TaskSource | str)]
@@ -174,7 +181,7 @@ Source = Annotated[TaskSource, BeforeValidator(_path_as_source, json_schema_inpu
 class Settings(Section):
     """A pytest-agenteval suite."""
 
-    name: Name
+    name: Name = ""  # required with an agent
     description: str = ""
     agent: AgentSpec | None = None
     agents: list[AgentSpec] = field(default_factory=list)

@@ -82,11 +82,15 @@ def describe(error: BaseException) -> str:
     if isinstance(error, EvalError):
         return str(error)
     text = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return "\n".join(filter(None, (text, place_in_users_code(error))))
+
+
+def place_in_users_code(error: BaseException) -> str:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = Path(frame.filename)
         if path.is_absolute() and not is_library(path):
-            return f"{text}\nat {relative(path)}:{frame.lineno}: {frame.line}"
-    return text
+            return f"at {relative(path)}:{frame.lineno}: {frame.line}"
+    return ""
 
 
 def _load(target: str, folder: Path) -> tuple[ModuleType, Callable[..., Any]]:

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 import contextvars
+import inspect
 import queue
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 Inbox = queue.SimpleQueue[Callable[[], None] | None]
 
 
@@ -21,6 +23,23 @@ def serve(inbox: Inbox) -> None:
             work()
 
 
+async def ask(inbox: Inbox, function: Callable[[], T]) -> T:
+    """Have whoever serves the inbox call a function as its own work. An exception is theirs, and ends their wait."""
+    outcome: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+    def work() -> None:
+        outcome.get_loop().call_soon_threadsafe(_deliver, outcome, function())
+
+    inbox.put(work)
+    return await outcome
+
+
+def run_on_current_loop(function: Callable[[], Any]) -> Any:
+    """That of an async plugin, which has left it idle on this thread."""
+    result = function()
+    return asyncio.get_event_loop().run_until_complete(result) if inspect.isawaitable(result) else result
+
+
 class TrialThread:
     """Keeps a trial's sync code on one thread, so that a sqlite3 connection made in its setup works in its grader.
 
@@ -28,7 +47,8 @@ class TrialThread:
     each thread. Given an `inbox`, whoever serves that does the work instead.
     """
 
-    def __init__(self, idle: list[Inbox], inbox: Inbox | None = None) -> None:
+    def __init__(self, idle: list[Inbox], inbox: Inbox | None = None, *, has_own_loop: bool = False) -> None:
+        self.has_own_loop = has_own_loop  # on which the user's coroutines must run too
         self._idle, self._inbox, self._borrowed = idle, inbox, inbox is not None
         self._variables: contextvars.Context | None = None
 

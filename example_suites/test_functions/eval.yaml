@@ -1,0 +1,3 @@
+name: triage
+gate: {fail_under: 0.7}
+output: {format: json}

@@ -1,0 +1,60 @@
+"""What a test function's `trial` argument is."""
+
+import copy
+import sys
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.output import AgentOutput
+
+if TYPE_CHECKING:
+    from pytest_agenteval.records.task import Expected
+
+
+class Expectation(NamedTuple):
+    spec: dict[str, Any]  # a grader, as it would be written in YAML
+    called_at: TracebackType
+
+
+class Recorded(NamedTuple):
+    output: Any
+    prompt: str
+    expected: Any
+    expectations: list[Expectation]
+
+
+@dataclass(repr=False)
+class EvalTrial:
+    """One run of an eval. `index` counts from 0."""
+
+    index: int
+    recorded: list[Recorded] = field(default_factory=list, init=False)  # for the plugin
+
+    def __repr__(self) -> str:
+        return f"<trial {self.index + 1}>"
+
+    def record(
+        self,
+        output: object,
+        prompt: str | None = None,
+        expected: "Expected | str | float | dict[str, Any] | list[Any] | None" = None,
+    ) -> None:
+        """Put the agent's reply in the reports: text, an `AgentOutput`, or structured data.
+
+        `expected` is for graders. Text or a number is `expected.text`, and other data is `expected.json`.
+        """
+        # The function may go on to change it.
+        kept = copy.deepcopy(output) if isinstance(output, AgentOutput | dict | list) else output
+        self.recorded.append(Recorded(kept, prompt or "", expected, []))
+
+    def expect(self, type: str, weight: float = 1, negate: bool = False, **settings: Any) -> None:
+        """Have the output that was last recorded graded, once the function has ended."""
+        __tracebackhide__ = True
+        if not self.recorded:
+            raise EvalError(f"trial.expect({type!r}) has no output to grade. Call trial.record(output) first")
+        caller = sys._getframe(1)
+        called_at = TracebackType(None, caller, caller.f_lasti, caller.f_lineno)
+        spec = {"type": type, "weight": weight, "negate": negate, "config": settings}
+        self.recorded[-1].expectations.append(Expectation(spec, called_at))
