@@ -97,6 +97,7 @@ class Evaluation:
         grader = LinedDict(place)
         grader.update(type="yes")
         given = {"name": "s", "agent": agent, "execution": execution, "cache": {"version": version}}
+        raw["agent"] = agent
         settings = jsondata.load(Settings, given | {"defaults": {"trials_per_task": trials, "graders": [grader]}})
         suite, problems = Suite(place.file, place.file.parent, raw, settings, {}), Problems()
         read_tasks(suite, problems)

@@ -61,7 +61,7 @@ def test_each_suite_fragment_is_valid_and_its_types_can_be_built(project, monkey
     )
     fragments = []
     for language, text in blocks(page):
-        if language == "python" and (name := file_named_in(text)):
+        if language == "python" and (name := file_named_in(text)) and not name.startswith("test_"):
             project.write(name, text)
         elif language == "csv":
             fragments.append({"task_files": [project.write("data.csv", text).name]})

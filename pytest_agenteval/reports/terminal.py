@@ -98,9 +98,9 @@ class Page:
                 else wording.why(run.trials_of(task.id), run.summary)[: self.width] or "not run"
             )
             numbers = [str(task.count(status)) for status in ("passed", "failed", "error")]
-            rows.append(
-                [task.id, *numbers, f"{task.score:.2f}", duration(latencies(task.trials)[0]), steps + limit, why]
-            )
+            # A test's name says more than its file's, and there is seldom room for both.
+            name = task.id.partition("::")[2] if "is_test" in task.task else task.id
+            rows.append([name, *numbers, f"{task.score:.2f}", duration(latencies(task.trials)[0]), steps + limit, why])
         if all(row[6] in ("0", "1") for row in rows[1:]):
             yield from self.table([row[:6] + row[7:] for row in rows], "<>>>>><")
         else:
