@@ -7,6 +7,7 @@ from benchmarks import kills, parts, simulation, speed
 ALL = [
     speed.concurrency,
     speed.functions,
+    speed.observing,
     speed.peers,
     speed.cache,
     speed.wide,

@@ -1,5 +1,6 @@
 """Whole processes, with the run store on."""
 
+import statistics
 import sys
 from functools import partial
 
@@ -38,6 +39,36 @@ def functions():
             (folder / "test_evals.py").write_text(EVALS.format(define=define, wait=wait))
             [cost] = in_turns([partial(timed, OURS, folder)], 3)
             yield f"{kind}: {cost}, {cost.seconds / 4:.2f} x ideal, {summary(folder)['passed_trials']} trials passed"
+
+
+CALLER = """
+import statistics, time
+import httpx
+
+client = httpx.Client(base_url=URL)
+
+def answer(prompt):
+    times = []
+    for number in range(1000):
+        body = {"model": "m", "messages": [{"role": "user", "content": f"What is {number} + 1?"}]}
+        began = time.perf_counter()
+        client.post("/chat/completions", json=body).raise_for_status()
+        times.append(time.perf_counter() - began)
+    with open("times", "a") as file:
+        print(statistics.mean(times) * 1000, file=file)
+    return prompt
+"""
+
+
+def observing():
+    """The time that `observe` adds to each of an agent's 1,000 calls, which also go to the run store."""
+    sections = {"agent": {"type": "python", "config": {"target": "caller:answer"}}, "gate": {"fail_under": 0}}
+    with server() as api, project(api.url, 1, **sections) as folder:
+        (folder / "caller.py").write_text(f"URL = {api.url!r}{CALLER}")
+        in_turns([partial(timed, [*OURS, *flag], folder) for flag in ([], ["--agenteval-observe"])], 5)
+        times = [float(line) for line in (folder / "times").read_text().split()]
+        plain, observed = statistics.median(times[::2]), statistics.median(times[1::2])
+        yield f"{plain:.2f} ms a call without, {observed:.2f} ms with: {observed - plain:.2f} ms added"
 
 
 def peers():

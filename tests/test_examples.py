@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from harness import REPOSITORY, python
+from harness import REPOSITORY
 
 
 @pytest.fixture
@@ -70,34 +70,6 @@ def test_a_retrieval_service_judged_on_its_passages(project, example, monkeypatc
     project.server.respond = respond
 
     project.run().assert_outcomes(passed=1, failed=1)
-
-
-def test_pydantic_ai_and_langgraph_agents_are_graded_on_their_tool_calls(project, example):
-    example("frameworks")
-
-    output = project.start().communicate()[0]
-
-    assert "2 passed" in output
-    for name in ("pydantic-ai", "langgraph"):
-        [trial] = project.report(f"results/{name}")["task_results"][0]["trials"]
-        assert [call["arguments"] for call in trial["agent_output"]["tool_calls"]] == [{"city": "Oslo"}]
-
-
-def test_an_sdks_run_sync_works_in_a_sync_agent(project, example):
-    example("frameworks")
-    project.write(
-        "plain.py", "from with_pydantic_ai import agent\ndef answer(prompt): return agent.run_sync(prompt).output"
-    )
-    project.suite(
-        [{"id": "a", "input": {"prompt": "Oslo"}, "expected": {"text": "Snow in Oslo"}}],
-        trials=3,
-        agent=python("plain:answer"),
-    )
-
-    process = project.start("-W", "error")
-    output = process.communicate()[0]
-
-    assert process.returncode == 0, output
 
 
 def test_the_test_functions_get_one_ticket_wrong_and_pass_their_gate(project, example):

@@ -169,13 +169,14 @@ def test_no_trial_runs_on_another_cases_wider_fixture(project):
     assert logged(project) == sorted(["a1", "a2", "b1", "b2"] * 2)
 
 
-def test_a_fixture_that_fails_between_trials_fails_the_run(project):
+@pytest.mark.parametrize("ending", ["fail", "skip"])
+def test_a_fixture_that_gives_up_between_trials_fails_the_run(project, ending):
     settings(project, gate={"fail_under": 0})
     evals(
         project,
-        """
+        f"""
         @pytest.fixture
-        def once(trial): assert not trial.index
+        def once(trial): trial.index and pytest.{ending}("quota")
         @pytest.mark.agenteval(trials=3)
         def test_it(once): pass
         """,

@@ -296,8 +296,8 @@ def test_resuming_runs_what_is_missing_or_in_a_changed_file(project, workers, mo
     assert (logged(project), project.totals()) == (["test_a 1", "test_b 0", "test_b 1"], (4, 0, 0))
 
 
-def test_a_replay_runs_no_function(project):
-    evals(project, "@pytest.mark.agenteval(trials=1)\ndef test_it(): log(1)")
+def test_a_replay_runs_no_unobserved_function(project):
+    evals(project, "@pytest.mark.agenteval(trials=1, observe=False)\ndef test_it(): log(1)")
 
     assert project.run("--agenteval-replay").ret == 1
     assert not (project.path / "log").exists()
@@ -361,3 +361,55 @@ def test_a_mistake_in_a_functions_rows_names_the_function_and_the_row(project, b
 
     assert result.ret == 2
     result.stdout.fnmatch_lines([f"eval.yaml:*: {message}*"])
+
+
+def test_a_module_that_skips_itself_does_not_slip_past_the_gate(project, workers):
+    settings(project, gate={"fail_under": 0.5})
+    evals(project, "pytest.importorskip('nonesuch')\n@pytest.mark.agenteval(trials=1)\ndef test_it(): pass")
+    project.write("test_unit.py", "def test_unit(): pass")
+
+    result = project.run(workers)
+
+    result.assert_outcomes(passed=1, skipped=1)
+    assert (result.ret, project.summary()["gate"]["passed"]) == (1, False)
+
+
+def test_naming_the_suite_finds_evals_whose_marker_is_imported(project):
+    settings(project, gate={"fail_under": 1})
+    project.write("marks.py", "import pytest\ntwice = pytest.mark.agenteval(trials=2)")
+    project.write("test_it.py", "from marks import twice\n@twice\ndef test_it(): assert 0\ndef test_unit(): pass")
+
+    project.run("eval.yaml").assert_outcomes(failed=1)
+
+
+def test_with_no_ini_file_the_suite_is_found_from_a_folder_below(project, monkeypatch):
+    (project.path / "pytest.ini").unlink()
+    settings(project, gate={"fail_under": 0})
+    evals(project, "@pytest.mark.agenteval(trials=1)\ndef test_it(): assert 0", "below/test_it.py")
+    monkeypatch.chdir("below")
+
+    assert project.run().ret == 0
+
+
+def test_another_plugins_trial_fixture_still_works(project, monkeypatch):
+    project.write("theirs.py", "import pytest\n@pytest.fixture\ndef trial(): return 'theirs'")
+    project.write("test_unit.py", "def test_unit(trial): assert trial == 'theirs'")
+    monkeypatch.syspath_prepend(project.path)
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p theirs -p agenteval")
+
+    project.run().assert_outcomes(passed=1)
+
+
+def test_trials_do_not_share_a_parameters_lists(project):
+    evals(
+        project,
+        """
+        @pytest.mark.agenteval(trials=3)
+        @pytest.mark.parametrize("chat", [{"messages": []}])
+        def test_it(chat):
+            chat["messages"].append("hello")
+            assert len(chat["messages"]) == 1
+        """,
+    )
+
+    assert project.run().ret == 0

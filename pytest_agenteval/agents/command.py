@@ -36,12 +36,9 @@ class CommandAgent:
         else:
             stdin = b"" if "Prompt" in placeholders.names_in(self.args) else input.question.encode("utf-8", "replace")
         try:
-            done = await process.run(
-                self._argv(input.question),
-                stdin=stdin,
-                cwd=context.workspace or absolute(self.base_dir, self.working_dir),
-                env=process.environment(context.workspace, self.env),
-            )
+            with context.environment(process.environment(context.workspace, self.env)) as env:
+                folder = context.workspace or absolute(self.base_dir, self.working_dir)
+                done = await process.run(self._argv(input.question), stdin=stdin, cwd=folder, env=env)
         except process.CannotStart as error:
             raise FatalError(str(error)) from None
         if done.status:

@@ -19,7 +19,7 @@ def doubts(tasks: Sequence[TaskResult]) -> Iterator[Note]:
     if (reported := _data(tasks, "tool_calls", "calls_reported")) and not any(reported):
         yield GradingWarning.note(
             "no tool call was ever reported by the agent, so a forbidden one could not have been seen."
-            " Have it return `tool_calls` or `messages`"
+            " Set `observe: true`, or have it return `tool_calls` or `messages`"
         )
 
 

@@ -32,7 +32,7 @@ def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0,
     for task, count in zip(tasks, counts, strict=True):
         for tag in dict.fromkeys(task.tags):
             by_tag[tag].append(count)
-    size = len(tasks) or 1
+    size, models = len(tasks) or 1, {name for trial in trials for name in trial.models}
     return Summary(
         run_id=run_id,
         status="incomplete" if missing or cut_short else "complete",
@@ -60,6 +60,7 @@ def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0,
         judge_usage=sum((trial.judge_usage for trial in trials), NO_USAGE),
         spent=sum((trial.spent for trial in trials), NO_USAGE),
         tags={tag: _tag_figures(by_tag[tag]) for tag in sorted(by_tag)},
+        models={name: sum((t.models.get(name, NO_USAGE) for t in trials), NO_USAGE) for name in sorted(models)},
         flaky_tasks=[task.id for task in tasks if task.flaky],
         doubts=list(doubts(tasks)),
     )

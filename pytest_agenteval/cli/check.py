@@ -138,7 +138,7 @@ class Check:
         is_first = self._firsts.setdefault((case.entry.place, case.task_id), case.run_key) == case.run_key
         examples = real.task.examples if is_first else []
         task = dataclasses.replace(real.task, trials_per_task=2 + len(examples), examples=examples, user=None)
-        rehearsed = dataclasses.replace(real, task=task, agent=_stand_in(real.agent), user=None)
+        rehearsed = dataclasses.replace(real, task=task, agent=_stand_in(real.agent), user=None, is_observed=False)
         return Rehearsal(**vars(rehearsed), real_objection=real.objection())
 
     def _outcome_of(self, job: Job, trials: list[Trial]) -> Outcome:

@@ -7,6 +7,7 @@ its side effects.
 import asyncio
 import math
 import random
+from collections.abc import Awaitable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -27,7 +28,7 @@ from pytest_agenteval.support.text import clip, without_ids
 
 T = TypeVar("T")
 LONGEST_WAIT_SECONDS = 120
-TEST_ENDPOINT = "@test functions"
+OWN_CODE = "@own code"  # as an endpoint
 # A request that is refused this often while others get through is at fault itself.
 MOST_FREE_RETRIES = 8
 # Its own generator, since a test may seed the global one.
@@ -79,22 +80,33 @@ class Calls:
         storable = None
         try:
             result = request.read(reply.value)
-            storable = self._storable(reply) if self._is_reusable else None
+            storable = self.storable(reply) if self._is_reusable else None
         finally:
             self.run.answered(self.claim, endpoint, usage.estimated_cost_usd, keys[0], storable)
         return result
 
     async def admit_own_calls(self) -> None:
-        """For a test function, whose calls we do not see, and so can neither store nor repeat."""
+        """For a test function that is not observed, whose calls we can neither store nor repeat."""
         if self.runtime.replay:
-            raise EvalError("a test function's calls cannot come from the cache, and a replay makes no calls")
+            raise EvalError("an unobserved test's calls cannot come from the cache, and a replay makes no calls")
         with self.clock.paused():
-            await self.run.pace(TEST_ENDPOINT, True, False)
+            await self.run.pace(OWN_CODE, True, False)
+
+    async def run_agent(self, work: Awaitable[T]) -> T:
+        """An observed agent's code. It is not retried: that is its SDK's job."""
+        endpoint = f"@{self.job.agent_spec.name}"
+        try:
+            result = await self.clock.with_own_timeout(work, self.job.agent.timeout)
+        except Exception as raised:
+            raise await self._final(self._classify(raised), endpoint, _symptom(raised)) from raised
+        self.run.answered(self.claim, endpoint, 0.0, "", None)
+        return result
 
     def count_own_calls(self, reported: list[Usage]) -> None:
+        """Those that were not seen. With nothing reported, the usage is unknown."""
         for each in reported or [Usage.of_call(None)]:
             usage = self._count(Reply(value=None, latency=0.0, usage=each), True, seconds(), cached=False)
-            self.run.answered(self.claim, TEST_ENDPOINT, usage.estimated_cost_usd, "", None)
+            self.run.answered(self.claim, OWN_CODE, usage.estimated_cost_usd, "", None)
 
     @property
     def _is_reusable(self) -> bool:
@@ -182,8 +194,8 @@ class Calls:
             self.spent += usage
         return usage
 
-    def _storable(self, reply: Reply) -> dict[str, Any] | None:
-        if not self.runtime.redactor.finds(reply.value):
+    def storable(self, reply: Reply, assembled: Any = None) -> dict[str, Any] | None:
+        if not self.runtime.redactor.finds([reply.value, assembled]):
             return {"value": reply.value, "usage": jsondata.dump(reply.usage), "latency": reply.latency}
         # Stored with the secret masked, it could later pass a grader that looks for leaks.
         if self.runtime.suite.settings.cache.enabled:

@@ -1,5 +1,6 @@
 """One trial in progress: the engine's side of `TrialContext`."""
 
+import contextlib
 import functools
 import inspect
 import random
@@ -10,15 +11,17 @@ from typing import Any, TypeVar
 
 from pytest_agenteval.agents import reported
 from pytest_agenteval.engine.calls import Calls
+from pytest_agenteval.engine.observe.observer import Observer
 from pytest_agenteval.records.context import Request
 from pytest_agenteval.records.notes import BlockedLoopWarning
-from pytest_agenteval.records.output import AgentOutput
+from pytest_agenteval.records.output import AgentOutput, ToolCall
 from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.records.trial import GradeRecord, Step, now
 from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.clock import watched
+from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.targets import is_ours
 from pytest_agenteval.support.threads import TrialThread, run_on_current_loop
 
@@ -51,6 +54,10 @@ class Context:
         self.graders = self.job.graders_of(None, self.trial_index)  # for the output; a producer may add to them
         self.steps: list[Step] = []
         self.grades: list[GradeRecord] = []
+        self.models: dict[str, Usage] = {}
+        self.observer: Observer | None = None
+        if self.job.is_observed:
+            self.observer = Observer(calls, self.shared(BackgroundLoop), has_own_turn=thread.is_borrowed)
         self._thread, self._caller = thread, self.job.agent
 
     @property
@@ -80,10 +87,20 @@ class Context:
     def record_steps(self, output: AgentOutput, input: TaskInput) -> None:
         """Those that an agent with its own loop reports."""
         self.step_count += reported.step_count(output, input)
-        for call in output.tool_calls:
+        self.record_calls(output.tool_calls)
+
+    def record_calls(self, tool_calls: list[ToolCall]) -> None:
+        for call in tool_calls:
             self.record("tool_call", "assistant", str(call))
             if call.result is not None:
                 self.record("tool_result", "tool", jsondata.as_text(call.result))
+
+    def environment(self, variables: dict[str, str]) -> contextlib.AbstractContextManager[dict[str, str]]:
+        if self.observer is None:
+            return contextlib.nullcontext(variables)
+        from pytest_agenteval.engine.observe.gateway import Gateway  # it loads a web server
+
+        return self.shared(Gateway).before(variables, self.observer)
 
     def shared(self, factory: Callable[[], T]) -> T:
         if factory not in self.runtime.shared:

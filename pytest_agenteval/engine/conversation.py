@@ -7,6 +7,8 @@ from typing import Any
 from pytest_agenteval.agents import reported
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.grading import grade
+from pytest_agenteval.engine.observe.observer import Seen
+from pytest_agenteval.engine.watching import transcribe, warn_if_blind, watching, with_seen
 from pytest_agenteval.records.context import Request
 from pytest_agenteval.records.output import AgentOutput, Message
 from pytest_agenteval.records.task import TaskInput
@@ -46,8 +48,16 @@ def _next_input(context: Context, prompt: str) -> TaskInput:
 
 async def _ask(context: Context, input: TaskInput) -> AgentOutput:
     """One turn's reply. The trial's output is the last reply, with the tool calls of all turns."""
-    output = reported.to_output(await _execute(context, input))
-    if not context.job.agent.own_requests:
+    seen: list[Seen] = []
+    try:
+        output = reported.to_output(await _execute(context, input, seen))
+    except BaseException:
+        transcribe(context, seen, None)
+        raise
+    if seen:
+        output = with_seen(output, seen)
+        transcribe(context, seen, output.text)
+    elif not context.job.agent.own_requests:
         context.record_steps(output, input)
     context.record("output", "assistant", output.text)
     context.conversation.append(Message(role="assistant", content=output.text))
@@ -59,7 +69,7 @@ async def _ask(context: Context, input: TaskInput) -> AgentOutput:
     return output
 
 
-async def _execute(context: Context, input: TaskInput) -> dict[str, Any]:
+async def _execute(context: Context, input: TaskInput, seen: list[Seen]) -> dict[str, Any]:
     agent, calls = context.job.agent, context.calls
 
     async def execute() -> dict[str, Any]:
@@ -71,6 +81,13 @@ async def _execute(context: Context, input: TaskInput) -> dict[str, Any]:
     try:
         if agent.own_requests:
             return await execute()
+        if context.observer:
+            async with watching(context, seen):
+                output = await calls.run_agent(execute())
+            if not seen:
+                warn_if_blind(context)
+                calls.count_own_calls([_usage_of(output)])
+            return output
         key = [input.prompt, input.system, input.messages, input.params]
         return await calls.make(
             Request(key=key, send=execute, read=dict, usage=_usage_of, timeout=agent.timeout), agent

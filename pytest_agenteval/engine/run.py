@@ -126,9 +126,10 @@ class Run:
             self.limits.slots.release()
 
     async def recall(self, claim: str, keys: list[str], use_cache: bool) -> Recalled | None:
+        held = self._claims.get(claim)  # an observed agent's thread may outlive its trial
         for key in keys:
             with self._lock:
-                if not self._concluded and (reply := self.ledger.call(self._claims[claim].place, key)):
+                if held and not self._concluded and (reply := self.ledger.call(held.place, key)):
                     return {"reply": reply, "cached": False}
             if use_cache and self.cache and (reply := self.cache.get(key)):
                 return {"reply": reply, "cached": True}
@@ -143,7 +144,8 @@ class Run:
 
     def answered(self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None) -> None:
         self.limits.throttles[endpoint].succeeded()
-        self.limits.spend(cost)
+        with self._lock:
+            self.limits.spend(cost)
         if reply and self.stored and (held := self._claims.get(claim)):
             with self._lock:
                 self.ledger.hold_call(held.place, key, reply)

@@ -11,6 +11,8 @@ from pydantic import ValidationError
 from pytest_agenteval.agents import reported
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.grading import grade
+from pytest_agenteval.engine.observe.observer import Seen
+from pytest_agenteval.engine.watching import transcribe, warn_if_blind, watching, with_seen
 from pytest_agenteval.records.errors import EvalError, FatalError
 from pytest_agenteval.records.evaltrial import EvalTrial, Recorded
 from pytest_agenteval.records.fields import keys_of
@@ -31,14 +33,21 @@ Body = Callable[[], Awaitable[BaseException | None]]
 
 async def run_test(context: Context, body: Body, trial: EvalTrial, builder: Builder) -> TracebackType | None:
     """Returns the place of the first `expect` that was not met."""
-    await context.calls.admit_own_calls()
-    began, outputs = seconds(), list[AgentOutput]()
+    if not context.observer:
+        await context.calls.admit_own_calls()
+    began, trial.observer, seen = seconds(), context.observer, list[Seen]()
     try:
-        failure = await body()
+        async with watching(context, seen):
+            failure = await body()
     finally:
-        context.latency = seconds() - began
-        outputs += (_transcribe(context, each) for each in trial.recorded)
-        context.calls.count_own_calls([Usage.of_call(each.metadata.get("usage")) for each in outputs])
+        context.latency = seconds() - began + context.calls.latency_offset
+        outputs = _transcribe(context, trial.recorded, seen)
+        # A test that skipped itself at once has cost nothing, so must not end a run that has a cap.
+        if not seen and outputs:
+            context.calls.count_own_calls([Usage.of_call(each.metadata.get("usage")) for each in outputs])
+    if not seen and not outputs:
+        context.calls.count_own_calls([])
+    warn_if_blind(context)
     task, unmet = context.task, None
     if failure or not any(each.expectations for each in trial.recorded):
         context.grades.append(_asserts(failure))
@@ -53,14 +62,26 @@ async def run_test(context: Context, body: Body, trial: EvalTrial, builder: Buil
     return unmet
 
 
-def _transcribe(context: Context, recorded: Recorded) -> AgentOutput:
-    input = replace(context.task.input, prompt=recorded.prompt)
-    context.output = output = reported.to_output(reported.to_json(recorded.output, input))
-    if recorded.prompt:
-        context.record("input", "user", recorded.prompt)
-    context.record_steps(output, input)
-    context.record("output", "assistant", output.text)
-    return output
+def _transcribe(context: Context, records: list[Recorded], seen: list[Seen]) -> list[AgentOutput]:
+    """Each output has the model calls that came before it, and the last has them all."""
+    outputs, told = [], 0
+    for recorded in records:
+        input = replace(context.task.input, prompt=recorded.prompt)
+        upto = len(seen) if recorded is records[-1] else recorded.calls_before
+        context.output = output = with_seen(reported.to_output(reported.to_json(recorded.output, input)), seen[:upto])
+        if recorded.prompt:
+            context.record("input", "user", recorded.prompt)
+        if seen:
+            transcribe(context, seen[told:upto], output.text)
+        else:
+            context.record_steps(output, input)
+        context.record("output", "assistant", output.text)
+        outputs.append(output)
+        told = upto
+    if seen and not records:
+        transcribe(context, seen, None)
+        context.output = with_seen(AgentOutput(next((e.reply.text for e in reversed(seen) if e.reply), "")), seen)
+    return outputs
 
 
 def _asserts(failure: BaseException | None) -> GradeRecord:

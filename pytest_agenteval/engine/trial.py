@@ -10,6 +10,7 @@ from pytest_agenteval.engine import capture
 from pytest_agenteval.engine.calls import BrokenConversation
 from pytest_agenteval.engine.context import Context
 from pytest_agenteval.engine.grading import grade, weighted_score
+from pytest_agenteval.engine.observe import observer
 from pytest_agenteval.records.errors import EvalError, FatalError
 from pytest_agenteval.records.trial import Transcript, Trial, now
 from pytest_agenteval.suite.job import SETUP_PARAMETERS
@@ -34,6 +35,7 @@ async def run_trial(context: Context, produce: Producer) -> Trial:
     )
     captured = capture.Captured(context.runtime.redactor)
     capture.current.set(captured)
+    observer.current.set(context.observer)
     try:
         if objection := context.job.objection():
             raise EvalError(objection)
@@ -53,6 +55,8 @@ async def run_trial(context: Context, produce: Producer) -> Trial:
         trial.stopped_run = isinstance(error, FatalError)
     finally:
         capture.current.set(None)
+        if context.observer:
+            context.observer.is_over = True
     trial.captured, trial.finished_at, trial.duration_ms = captured.texts(), now(), round((seconds() - began) * 1000)
     return _conclude(trial, context)
 
@@ -139,6 +143,7 @@ def _conclude(trial: Trial, context: Context) -> Trial:
         trial.passed = all(each.passed for each in trial.grades) and trial.score >= (context.task.pass_threshold or 0)
         trial.status = "passed" if trial.passed else "failed"
     trial.usage, trial.judge_usage, trial.spent = calls.agent_usage, calls.judge_usage, calls.spent
+    trial.models = context.models
     trial.cached = 0 < calls.agent_calls_cached == calls.agent_usage.calls
     trial.may_be_stale = bool(calls.agent_calls_cached) and may_be_stale(context.job, context.runtime.suite.settings)
     trial.agent_duration_ms, trial.step_count = round(context.latency * 1000), context.step_count

@@ -43,7 +43,9 @@ class ToolCalls:
                 rows.append(("other" if allow_extra else "extra", "-", index))
         faults = [mark for mark, _, _ in rows if mark not in ("ok", "other")]
         # An agent that never says which tools it called cannot fail a ban.
-        data = {"calls_reported": bool(actual or output.messages or "tool_calls" in output.metadata)}
+        data = {
+            "calls_reported": bool(actual or output.messages or output.metadata.keys() & {"tool_calls", "observed"})
+        }
         if not faults:
             return Grade(
                 1.0, True, f"made {plural(len(expected), 'expected call')} and no call that is ruled out", data

@@ -12,7 +12,7 @@ from pytest_agenteval.engine.plan import Plan
 from pytest_agenteval.plugin import builtin, selection
 from pytest_agenteval.plugin.channel import RemoteSession
 from pytest_agenteval.plugin.host import Announcement, Host
-from pytest_agenteval.plugin.items import TaskFile, adopt
+from pytest_agenteval.plugin.items import TaskFile, adopt, stand_in_for
 from pytest_agenteval.plugin.options import options_of
 from pytest_agenteval.plugin.planning import Planner
 from pytest_agenteval.plugin.selection import Cases, cases_in
@@ -70,6 +70,13 @@ class Collection:
     def adopt(self, item: pytest.Function, suite: Path) -> None:
         (files := self.read(suite)).was_collected = True
         adopt(item, files)
+
+    def adopt_skipped(
+        self, module: pytest.Collector, report: pytest.CollectReport, suite: Path
+    ) -> pytest.CollectReport:
+        """A module of evals that skips itself on import becomes one skipped task, so that its gate hears of it."""
+        self.adopt(item := stand_in_for(module, report), suite)
+        return pytest.CollectReport(report.nodeid, "passed", None, [item])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None]:

@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_agenteval.plugin.options import TRIAL_INDEX, options_of
-from pytest_agenteval.suite.peek import DATA_SUFFIXES, IMPLICIT, SUITE_NAMES, is_suite, may_be_suite, modules_named_in
+from pytest_agenteval.suite.peek import (
+    DATA_SUFFIXES,
+    IMPLICIT,
+    SUITE_NAMES,
+    has_evals,
+    is_suite,
+    may_be_suite,
+    modules_named_in,
+)
 from pytest_agenteval.support.garbage import seldom_collected
+from pytest_agenteval.support.standin import placeholder_keys
 
 if TYPE_CHECKING:
     from pytest_agenteval.plugin.collect import Collection
@@ -76,7 +85,7 @@ class Discovery:
         for suite in dict.fromkeys(whole):
             files = self._collection.read(suite)
             is_covered = any(map(suite.parent.is_relative_to, self._arguments))
-            for path in (*files.all_files, *([] if is_covered else files.test_files)):
+            for path in (*files.all_files, *([] if is_covered else files.tests.possible)):
                 if not any(path.is_relative_to(argument) for argument in self._arguments):
                     self._added.add(path)
                     config.args.append(str(path))
@@ -94,6 +103,16 @@ class Discovery:
             if not collectors and parent.session.isinitpath(file_path) and is_suite(file_path):
                 collectors.append(_UnnamedSuite.from_parent(parent, path=file_path))
         return collectors
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+        is_replayed = options_of(collector.config).replay and isinstance(collector, pytest.Module)
+        with placeholder_keys(is_replayed and has_evals(collector.path)):  # it may make its SDK's client on import
+            report = yield
+        is_skipped_module = report.skipped and isinstance(collector, pytest.Module)
+        if is_skipped_module and has_evals(collector.path) and (suite := self._suite_of_test(collector.path)):
+            return self._collection.adopt_skipped(collector, report, suite)
+        return report
 
     # Outermost, since pytest-asyncio puts items of its own in place of pytest's.
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -133,7 +152,8 @@ class Discovery:
         """The nearest suite file, or where the implicit suite's would be. None if another suite has been named."""
         config = self._session.config
         if file not in self._nearest:
-            tops = (config.rootpath, *self._arguments)
+            # With no ini file, rootdir is only where pytest happened to be started.
+            tops = (config.rootpath, *self._arguments) if config.inipath else (Path(file.anchor),)
             folders = [each for each in file.parents if each == file.parent or any(map(each.is_relative_to, tops))]
             found = (path for folder in folders for name in SUITE_NAMES if may_be_suite(path := folder / name))
             self._nearest[file] = next(found, None)

@@ -1,5 +1,6 @@
 """What pytest loads in every session. Nothing imported from here may import a dependency until a suite is found."""
 
+import contextlib
 from collections.abc import Iterator
 
 import pytest
@@ -34,7 +35,7 @@ def pytest_cmdline_main(config: pytest.Config) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "agenteval(trials, min_pass_rate=1.0, autouse=True): a task of an agent evaluation."
+        "agenteval(trials, min_pass_rate=1.0, autouse=True, observe=True): a task of an agent evaluation."
         " With `trials`, a test function becomes one",
     )
     options_of(config)
@@ -67,5 +68,7 @@ def agenteval_run(pytestconfig: pytest.Config) -> Iterator[None]:
 def trial(request: pytest.FixtureRequest) -> EvalTrial:
     """In a test marked `agenteval(trials=...)`: the trial's `index`, `record(output)` and `expect(grader)`."""
     if TRIAL_INDEX not in request.node.stash:
+        with contextlib.suppress(pytest.FixtureLookupError):
+            return request.getfixturevalue("trial")  # type: ignore[no-any-return]  # another plugin's, under ours
         pytest.fail("`trial` is for evals. Mark this test with @pytest.mark.agenteval(trials=1)", pytrace=False)
     return EvalTrial(request.node.stash[TRIAL_INDEX])

@@ -17,6 +17,7 @@ from pytest_agenteval.records.task import Task, TaskInput
 from pytest_agenteval.suite.load import Entry, Suite
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
+from pytest_agenteval.support.targets import is_ours
 from pytest_agenteval.support.text import suggest
 
 ARGUMENTS: dict[str, tuple[TypeAdapter[Any], str]] = {
@@ -26,9 +27,13 @@ ARGUMENTS: dict[str, tuple[TypeAdapter[Any], str]] = {
     ),
     "min_pass_rate": (TypeAdapter(Annotated[float, Field(ge=0, le=1)]), "a number from 0 to 1, such as 0.8"),
     "autouse": (TypeAdapter(bool), "True or False"),
+    "observe": (TypeAdapter(bool), "True or False"),
 }
 # These say how a test runs, and nothing of what it is about.
-NOT_TAGS = {"agenteval", "parametrize", "skip", "skipif", "xfail", "usefixtures", "filterwarnings", "asyncio", "anyio"}
+NOT_TAGS = {
+    *("agenteval", "parametrize", "skip", "skipif", "xfail", "usefixtures", "filterwarnings"),
+    *("asyncio", "anyio", "timeout", "flaky", "xdist_group"),
+}
 ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'")
 
 
@@ -36,6 +41,7 @@ class Marker(NamedTuple):
     trials: int
     min_pass_rate: float | None = None
     autouse: bool = True
+    observe: bool = True
 
 
 def marker_of(item: pytest.Function) -> Marker:
@@ -61,7 +67,7 @@ def marker_of(item: pytest.Function) -> Marker:
 
 def place_of(item: pytest.Function) -> Place:
     code = getattr(inspect.unwrap(item.function), "__code__", None)
-    is_real = code is not None and Path(code.co_filename).is_file()
+    is_real = code is not None and Path(code.co_filename).is_file() and not is_ours(item.function)
     return Place(Path(code.co_filename), code.co_firstlineno) if code and is_real else Place(item.path, 1)
 
 
@@ -78,7 +84,9 @@ def entry_of(item: pytest.Function, marker: Marker, suite: Suite) -> Entry:
         pass_threshold=defaults.pass_threshold,
     )
     # An inherited method is written in another file.
-    return Entry(task, place, inherits_graders=False, code=tuple(dict.fromkeys([item.path, place.file])))
+    return Entry(
+        task, place, inherits_graders=False, code=tuple(dict.fromkeys([item.path, place.file])), observe=marker.observe
+    )
 
 
 def _stable(value: Any, folder: Path, depth: int = 0) -> Any:

@@ -1,6 +1,7 @@
 """Which fixtures a task gets. pytest has no public way to ask about fixtures, so all such use is here."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,7 +98,15 @@ def own_values(item: pytest.Function, trial: EvalTrial) -> dict[str, Any]:
 
 
 def arguments(item: pytest.Function, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: values[name] for name in item._fixtureinfo.argnames}
+    """Each trial has its own copy of a parameter's lists and dicts, such as a chat history that it appends to."""
+    own = own_values(item, EvalTrial(0))
+    return {name: _copied(values[name]) if name in own else values[name] for name in item._fixtureinfo.argnames}
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _copied(each) for key, each in value.items()}
+    return [*map(_copied, value)] if type(value) is list else value
 
 
 def has_async_plugin(item: pytest.Function) -> bool:
@@ -117,10 +126,16 @@ def renew(item: pytest.Function, index: int, function: Callable[..., Any]) -> No
     if item.cls:
         item._instance = getattr(function, "__self__", item.instance)
     item._initrequest()
-    state.setup(item)
+    try:
+        state.setup(item)
+    except (pytest.skip.Exception, pytest.xfail.Exception) as error:
+        # To skip the task now would hide how its earlier trials went.
+        pytest.fail(f"a fixture skipped trial {index + 1}, though not the first: {error}", pytrace=False)
 
 
 def _test_needs(item: pytest.Function) -> Needs:
+    if "subtests" in item.fixturenames:
+        raise EvalError("a subtest's failure would not fail its trial. Use assert, trial.expect or parametrize.")
     params = item.callspec.params if hasattr(item, "callspec") else {}
     in_use = [each for name in item.fixturenames for each in _in_use(item, name)]
     real = [each for each in in_use if not (_is_parameter(each) or _is_ours(each))]
@@ -148,7 +163,7 @@ def _test_needs(item: pytest.Function) -> Needs:
         for each in real
     ]
     filters = [mark.args for mark in item.iter_markers("filterwarnings")]
-    name = next(iter([*on_other_loop, *per_test]), "")
+    name = re.sub(r"^_xunit_(\w+?)_fixture_.*", r"\1", next(iter([*on_other_loop, *per_test]), ""))
     return Needs((definitions, filters, item.getparent(pytest.Package)), name, bool(on_other_loop))
 
 

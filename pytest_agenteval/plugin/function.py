@@ -3,6 +3,7 @@
 import functools
 import inspect
 import sys
+import traceback
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any
@@ -61,7 +62,8 @@ class TestFunction:
         # A skip in one trial must not hide the failure of another.
         if skips and all(trial.passed or trial.index in skips for trial in trials):
             return skips[min(skips)], None
-        others = [error for index, error in sorted(raised.items()) if index not in skips]
+        # A crash comes first, so that xfail(raises=AssertionError) does not hide it.
+        others = sorted((error for index, error in sorted(raised.items()) if index not in skips), key=_is_failure)
         if exits := [error for error in others if isinstance(error, pytest.exit.Exception)]:
             return exits[0], None
         return others[0] if others and has_failed else None, unmet
@@ -71,7 +73,8 @@ class TestFunction:
             returned = await context.call(call)
         except BaseException as error:
             pass_on_cancellation(error)
-            self._raised[context.trial_index] = error
+            if not (context.observer and context.observer.refusal):  # or else this is only how its SDK took that
+                self._raised[context.trial_index] = error
             if _is_failure(error):
                 return error
             raise
@@ -96,4 +99,6 @@ def is_skip(error: BaseException) -> bool:
 def _is_failure(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):  # from a TaskGroup
         return all(map(_is_failure, error.exceptions))
-    return isinstance(error, FAILURES) and not is_skip(error)
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__))
+    # pytest-timeout interrupts a test with `pytest.fail`.
+    return isinstance(error, FAILURES) and not is_skip(error) and "pytest_timeout" not in modules

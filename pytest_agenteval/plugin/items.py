@@ -70,6 +70,23 @@ def adopt(item: pytest.Function, files: SuiteFiles) -> None:
     item.fixturenames = ["agenteval_run", *item.fixturenames]
 
 
+class _SkippedFile(pytest.File):
+    """Unlike a module, it is never imported again."""
+
+    def collect(self) -> list[pytest.Item]:
+        return []
+
+
+def stand_in_for(module: pytest.Collector, skipped: pytest.CollectReport) -> pytest.Function:
+    assert module.parent is not None
+    file = _SkippedFile.from_parent(module.parent, path=module.path, nodeid=module.nodeid)
+    item = pytest.Function.from_parent(file, name="evals", callobj=_task)
+    reason = skipped.longrepr[2] if isinstance(skipped.longrepr, tuple) else ""
+    item.add_marker(pytest.mark.skip(reason=reason.removeprefix("Skipped: ")))
+    item.add_marker(pytest.mark.agenteval(trials=1))
+    return item
+
+
 def _task() -> None:
     """pytest gives fixtures only to an item that has a function. The worker takes the place of calling it."""
     pytest.fail("this task's trials were not run, because another plugin called its item", pytrace=False)

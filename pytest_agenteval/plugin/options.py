@@ -74,6 +74,7 @@ FLAGS = (
     Flag("concurrency", "N", "Keep this many trials in flight.", partial(count, limits.CONCURRENCY)),
     Flag("no-cache", "", "Neither read nor write cached replies."),
     Flag("replay", "", "Use cached replies alone: no keys, no calls, and a miss is an error."),
+    Flag("observe", "", "Watch, cache and limit the model calls that python and command agents make."),
     Flag("resume", "ID", "Finish an earlier run, named by the start of its id or by 'last'."),
     Flag("db", "PATH", "Keep the run store in this file."),
     Flag("baseline", "PATH", "Fail on a regression from this baseline or JSON report.", file),
@@ -117,6 +118,7 @@ class Options:
     concurrency: int | None
     no_cache: bool
     replay: bool
+    observe: bool
     resume: str | None
     db: Path | None
     baseline: Path | None
@@ -133,6 +135,7 @@ class Options:
             trials=self.trials or earlier["trials"],
             fail_under=earlier["fail_under"] if self.fail_under is None else self.fail_under,
             baseline=self.baseline or (rootdir / earlier["baseline"] if earlier["baseline"] else None),
+            observe=self.observe or earlier["observe"],
             no_cache=self.no_cache or (earlier["no_cache"] and not self.replay),
         )
 

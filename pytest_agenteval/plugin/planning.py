@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -20,6 +21,7 @@ from pytest_agenteval.suite.keys import may_be_stale, shard_parts
 from pytest_agenteval.suite.load import Entry
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import may_be_secret, public
+from pytest_agenteval.support.standin import placeholder_keys
 from pytest_agenteval.support.text import plural, some, suggest
 
 _FIXTURES_TOLD = pytest.StashKey[set[str]]()
@@ -44,7 +46,8 @@ class Planner:
         elif self._cases and not live:
             self._skipped = "every task is marked to be skipped"
         else:
-            self._prepare(live)
+            with placeholder_keys(self._options.replay and self._suite.settings.observe):
+                self._prepare(live)
         settings, redactor = self._suite.settings, self._builder.redactor
         for item, case in self._cases.items() if self._skipped else ():
             case.job = None
@@ -173,12 +176,14 @@ class Planner:
 
     def _staleness(self, jobs: list[Job]) -> Iterator[Note]:
         settings, job = self._suite.settings, min(jobs, key=lambda job: job.is_test)
-        if not may_be_stale(job, settings):
+        if settings.observe and not (job.is_observed or job.is_test or job.agent.own_requests):
+            yield SuiteWarning.note(f"`observe` has no effect on an agent of the type {job.agent.type!r}")
+        if not may_be_stale(replace(job, is_observed=False), settings):
             return
         unset = getattr((self._suite.raw.get("cache") or {}).get("version"), "unset", ())
         fix = f"Set {unset[0]}, which cache.version needs" if unset else "Set cache.watch or cache.version"
         why = f"this agent's code can change unseen. {fix}"
-        is_cached = settings.cache.enabled and not job.is_test
+        is_cached = settings.cache.enabled and not (job.is_test or job.is_observed)
         if is_cached and not settings.gate.trusts_cache(replay=self._options.replay):
             yield StaleReplyWarning.note(f"the gate refuses cached replies that may be stale, and calls afresh: {why}")
         elif is_cached:

@@ -105,6 +105,7 @@ class Session:
                 fail_under=options.fail_under,
                 baseline=relative(options.baseline, self._config.rootpath) if options.baseline else "",
                 no_cache=options.no_cache,
+                observe=options.observe,
             )
             self._begun.append(run)
             run.begin(batch, selection)

@@ -17,7 +17,7 @@ from pytest_agenteval.reports.files import slug
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.build import Builder
 from pytest_agenteval.suite.load import Entry, Suite, implicit_suite, read_suite, read_tasks
-from pytest_agenteval.suite.loose import files_with_evals, holds_tasks, loose_files
+from pytest_agenteval.suite.loose import TestFiles, holds_tasks, loose_files, test_files
 from pytest_agenteval.suite.peek import DATA_SUFFIXES, IMPLICIT, modules_named_in, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
@@ -64,7 +64,9 @@ class SuiteFiles:
         if options.baseline:
             gate = replace(gate, baseline=str(options.baseline))
         execution = replace(execution, concurrency=options.concurrency or execution.concurrency)
-        self.suite.settings = replace(settings, cache=cache, gate=gate, execution=execution)
+        self.suite.settings = replace(
+            settings, cache=cache, gate=gate, execution=execution, observe=settings.observe or options.observe
+        )
 
     @property
     def task_files(self) -> list[Path]:
@@ -75,8 +77,8 @@ class SuiteFiles:
         return [self.path, *self.task_files]
 
     @cached_property
-    def test_files(self) -> list[Path]:
-        return files_with_evals(self.path, self._config.getini("python_files"), self._is_passed_over)
+    def tests(self) -> TestFiles:
+        return test_files(self.path, self._config.getini("python_files"), self._is_passed_over)
 
     @cached_property
     def unseen_files(self) -> list[str]:
@@ -89,7 +91,7 @@ class SuiteFiles:
         met = {entry.code[0] for entry in self._entries() if entry.code}
         return [
             relative(file, self.path.parent)
-            for file in self.test_files
+            for file in self.tests.likely
             if not any(map(file.is_relative_to, given)) or (passes_over and file not in met)
         ]
 

@@ -40,6 +40,7 @@ from pytest_agenteval.support.imports import importing_from
 from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.openfiles import room_for
 from pytest_agenteval.support.redact import secrets_in
+from pytest_agenteval.support.standin import placeholder_keys
 from pytest_agenteval.support.threads import serve
 
 TEARDOWN_SECONDS = 20
@@ -61,6 +62,7 @@ class Worker:
         self._router = Router(LogCaptureHandler, echo=self._config.getoption("capture", "no") in ("no", "tee-sys"))
         self._at_work: SuiteFiles | None = None
         self._until_another_suite = contextlib.ExitStack()
+        self._while_replaying = self._until_the_end.enter_context(contextlib.ExitStack())
         self._lookahead = Lookahead()
         if isinstance(host, RemoteSession):
             host.on_share = lambda positions: self._lookahead.follow([session.items[each] for each in positions])
@@ -83,6 +85,11 @@ class Worker:
     def pytest_runtest_protocol(self, item: pytest.Function) -> Generator[None, object, object]:
         # A test function imports as any other test does.
         self._turn_to(case.files if (case := self._cases.get(item)) and not case.test else None)
+        # Trials that this item starts are still running between it and the next.
+        if not (case and case.job and case.job.is_observed and case.files.options.replay):
+            self._while_replaying.close()
+        else:
+            self._while_replaying.enter_context(placeholder_keys())
         return (yield)
 
     @pytest.hookimpl(trylast=True)

@@ -121,7 +121,7 @@ class Model:
             body = None
         if not isinstance(body, dict):
             raise EvalError(f"the reply is not a JSON object; check base_url. It is: {response.text}", suspect=True)
-        if error := _error_within(body):
+        if error := error_within(body):
             code = (error.get("code") or error.get("type")) if isinstance(error, dict) else None
             status = code if isinstance(code, int) else STATUS_OF_CODE.get(str(code))
             raise failure(status or 400, {"error": error}, response.headers)
@@ -134,7 +134,7 @@ class Model:
             raise EvalError(f"the reply is not in the API's format: {jsondata.as_text(body)}") from None
 
 
-def _error_within(body: Json) -> Any:
+def error_within(body: Json) -> Any:
     """Some servers report a failure with status 200, once they have begun to answer."""
     choices = body.get("choices")
     first = choices[0] if isinstance(choices, list) and choices and isinstance(choices[0], dict) else {}

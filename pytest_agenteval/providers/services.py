@@ -24,7 +24,10 @@ SERVICES = {
 }
 # Models that only their maker serves, so that any other server of one is a gateway to it.
 # Open models are not here: a local deepseek-r1 does not cost what DeepSeek charges.
-CLOSED_MODELS = {"anthropic": ("claude-",), "openai": (*(f"gpt-{n}" for n in range(3, 10)), "o1", "o3", "o4")}
+CLOSED_MODELS = {
+    "anthropic": ("claude-",),
+    "openai": (*(f"gpt-{n}" for n in range(3, 10)), "o1", "o3", "o4", "text-embedding-3"),
+}
 
 
 def known_service(hostname: str, provider: str) -> Service | None:

@@ -38,6 +38,11 @@ class Response:
     text: str
 
 
+def is_sending() -> bool:
+    """Whether the request now being sent is one of our own."""
+    return _sending.get()
+
+
 def parse_url(text: str, setting: str) -> httpx.URL:
     try:
         url = httpx.URL(text.strip())
@@ -116,6 +121,15 @@ class Clients:
         return not _sending.get()
 
     def _new_client(self, url: httpx.URL) -> httpx.AsyncClient:
+        return self.plain_client(
+            url,
+            follow_redirects=True,
+            max_redirects=MOST_REDIRECTS,
+            event_hooks={"request": [_send_cookies], "response": [_keep_cookies, _refuse_unsafe_redirect]},
+        )
+
+    def plain_client(self, url: httpx.URL, **options: Any) -> httpx.AsyncClient:
+        """One with the proxy and certificates for that origin, which the caller must close."""
         # httpx's own reading of the environment fails on settings that are meant for other hosts, such as SOCKS.
         proxies = (
             {}
@@ -129,11 +143,9 @@ class Clients:
             trust_env=False,
             proxy=proxy and (proxy if "://" in proxy else f"http://{proxy}"),
             timeout=None,  # the engine has its own
-            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS),
+            limits=httpx.Limits(keepalive_expiry=KEEP_ALIVE_SECONDS, max_connections=None),
             cookies=_NoCookies(),
-            follow_redirects=True,
-            max_redirects=MOST_REDIRECTS,
-            event_hooks={"request": [_send_cookies], "response": [_keep_cookies, _refuse_unsafe_redirect]},
+            **options,
         )
 
     @cached_property

@@ -1,6 +1,7 @@
 """What the engine offers to agents and graders while a trial runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -59,6 +60,9 @@ class TrialContext(Protocol):
 
     def record(self, kind: str, role: str, content: str) -> None:
         """Add a step to the transcript."""
+
+    def environment(self, variables: dict[str, str]) -> AbstractContextManager[dict[str, str]]:
+        """For an agent's program: the same variables, or if it is observed, with a gateway as the models' base URL."""
 
     def shared(self, factory: Callable[[], T]) -> T:
         """The one object that `factory` makes for all trials. Its `close`, if any, is called at the end."""

@@ -4,10 +4,11 @@ import copy
 import sys
 from dataclasses import dataclass, field
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from pytest_agenteval.records.errors import EvalError
-from pytest_agenteval.records.output import AgentOutput
+from pytest_agenteval.records.output import AgentOutput, ToolCall
+from pytest_agenteval.records.usage import Usage
 
 if TYPE_CHECKING:
     from pytest_agenteval.records.task import Expected
@@ -23,6 +24,17 @@ class Recorded(NamedTuple):
     prompt: str
     expected: Any
     expectations: list[Expectation]
+    calls_before: int  # how many model calls had been observed by then
+
+
+class Observed(Protocol):
+    seen: list[Any]
+
+    @property
+    def tool_calls(self) -> list[ToolCall]: ...
+
+    @property
+    def usage(self) -> Usage: ...
 
 
 @dataclass(repr=False)
@@ -31,9 +43,26 @@ class EvalTrial:
 
     index: int
     recorded: list[Recorded] = field(default_factory=list, init=False)  # for the plugin
+    observer: Observed | None = field(default=None, init=False)  # likewise
 
     def __repr__(self) -> str:
         return f"<trial {self.index + 1}>"
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """Those that the trial's models have made so far, each with its result once a model has been given that."""
+        return self._observed.tool_calls
+
+    @property
+    def usage(self) -> Usage:
+        """Of the trial's model calls so far. If none was seen, `calls_without_usage` is 1 and the cost is None."""
+        return self._observed.usage
+
+    @property
+    def _observed(self) -> Observed:
+        if self.observer is None:  # an empty answer would pass `assert not trial.tool_calls`
+            raise EvalError("this trial's calls are not observed. Take observe=False out of its marker")
+        return self.observer
 
     def record(
         self,
@@ -47,7 +76,9 @@ class EvalTrial:
         """
         # The function may go on to change it.
         kept = copy.deepcopy(output) if isinstance(output, AgentOutput | dict | list) else output
-        self.recorded.append(Recorded(kept, prompt or "", expected, []))
+        self.recorded.append(
+            Recorded(kept, prompt or "", expected, [], len(self.observer.seen) if self.observer else 0)
+        )
 
     def expect(self, type: str, weight: float = 1, negate: bool = False, **settings: Any) -> None:
         """Have the output that was last recorded graded, once the function has ended."""

@@ -29,6 +29,10 @@ class FixtureWarning(AgentEvalWarning):
     """A fixture does not apply to tasks in the way that it does to tests."""
 
 
+class ObserveWarning(AgentEvalWarning):
+    """Some of an observed agent's calls could not be seen, or given to a trial."""
+
+
 class GradingWarning(AgentEvalWarning):
     """A grader's passes may mean less than they seem to."""
 

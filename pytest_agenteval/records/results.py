@@ -142,6 +142,7 @@ class Summary:
     spent: Usage = NO_USAGE
     tags: dict[str, TagFigures] = field(default_factory=dict)
     flaky_tasks: list[str] = field(default_factory=list)
+    models: dict[str, Usage] = field(default_factory=dict)  # of observed calls
     skipped_tasks: list[str] = field(default_factory=list)  # selected, and left out of every figure
     skipped_tags: list[str] = field(default_factory=list)  # of those
     skipped_tests: int = 0  # how many of those are test functions

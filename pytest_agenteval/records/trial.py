@@ -56,6 +56,7 @@ class TrialFigures:
     agent_duration_ms: int = 0
     step_count: int = 0
     usage: Usage = NO_USAGE
+    models: dict[str, Usage] = field(default_factory=dict)  # an observed agent's usage, for each model
     judge_usage: Usage = NO_USAGE
     spent: Usage = NO_USAGE  # agent and judges, less what the cache served
     cached: bool = False  # every reply of the agent came from the cache

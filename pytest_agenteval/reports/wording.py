@@ -71,6 +71,11 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     )
     yield "tokens", tokens(s.usage)
     yield "cost", dollars(s.usage.estimated_cost_usd)
+    for name, usage in s.models.items():
+        yield (
+            "model",
+            f"{name}: {plural(usage.calls, 'call')}, {tokens(usage)}, cost {dollars(usage.estimated_cost_usd)}",
+        )
     if s.judge_usage.calls:
         yield "judges", f"{tokens(s.judge_usage)}, cost {dollars(s.judge_usage.estimated_cost_usd)}"
     if (calls := s.usage.calls + s.judge_usage.calls) > s.spent.calls:

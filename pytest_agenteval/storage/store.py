@@ -52,6 +52,7 @@ class Selection:
     fail_under: float | None = None
     baseline: str = ""  # from pytest's rootdir
     no_cache: bool = False
+    observe: bool = False
 
 
 @dataclass(kw_only=True)

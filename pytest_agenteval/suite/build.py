@@ -25,6 +25,8 @@ from pytest_agenteval.support.redact import Redactor, public, secrets_in, secret
 from pytest_agenteval.support.targets import Function
 from pytest_agenteval.support.text import suggest
 
+OBSERVABLE = ("python", "command")
+
 
 class Builder:
     def __init__(self, suite: Suite, catalog: Catalog, problems: Problems, rootdir: Path) -> None:
@@ -73,6 +75,7 @@ class Builder:
             graders=list(self._graders(task)),
             setup=None,
             user=self._user if task.user else None,
+            is_observed=self.suite.settings.observe and agent_spec.type in OBSERVABLE,
         )
 
     def built(self, job: Job, entry: Entry) -> Job:
@@ -151,7 +154,16 @@ class Builder:
             self._tests[entry.code].instance = TestCode(entry.code, public(judge))
         code, record = self._tests[entry.code], self.record(entry)
         user = self._user if code.instance.asks_a_judge and "model" in judge else None
-        return TestJob(task=entry.task, record=record, agent_spec=runner, agent=code, graders=[], setup=None, user=user)
+        return TestJob(
+            task=entry.task,
+            record=record,
+            agent_spec=runner,
+            agent=code,
+            graders=[],
+            setup=None,
+            user=user,
+            is_observed=entry.observe,
+        )
 
     def _helpers(self, task: Task) -> Iterator[Component]:
         yield from (grader.component for grader in self._graders(task))

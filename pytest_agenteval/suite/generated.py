@@ -47,7 +47,9 @@ def _rows(source: TaskSource, folder: Path) -> Iterator[tuple[dict[str, Any], Pl
                 if (row := next(rows, _END)) is _END:
                     return
                 yield _as_data(row), place
-    except (Exception, SystemExit) as error:
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:  # pytest.skip too, which would take the suite and its gate out of the run
         raise SuiteError.at(place, f"{'' if place.row else f'{source.target}: '}{describe(error)}") from None
 
 

@@ -36,6 +36,7 @@ class Job:
     graders: list[Grader]
     setup: Function | None
     user: Component | None
+    is_observed: bool = False  # its agent's code always runs, and its model calls are cached one by one
     is_test: ClassVar[bool] = False
 
     @property
@@ -49,7 +50,7 @@ class Job:
 
     def has_side_effects(self, own_turn: bool) -> bool:
         """If so, no stored reply can stand in for a call."""
-        return own_turn or bool(self.task.workspace or self.setup)
+        return not self.is_observed and (own_turn or bool(self.task.workspace or self.setup))
 
     def graders_of(self, turn: int | None, trial_index: int) -> list[Grader]:
         return [grader for grader in self.graders if grader.turn == turn]

@@ -24,7 +24,7 @@ LABELS = ("name", "tags", "trials_per_task", "min_pass_rate", "file", "line")
 
 def may_be_stale(job: Job, settings: Settings) -> bool:
     """Whether the agent could change without our seeing it."""
-    return not (job.agent.own_requests or settings.cache.watch or settings.cache.version)
+    return not (job.is_observed or job.agent.own_requests or settings.cache.watch or settings.cache.version)
 
 
 def shard_parts(suite: Suite, records: list[dict[str, Any]], jobs: list[Job]) -> dict[str, str]:
@@ -97,6 +97,13 @@ class Keys:
                 for way in (0, 1)
             ]
         )
+
+    def of_observed(self, job: Job, index: int, request: str, turn: int) -> str:
+        """`turn` counts identical requests within the trial.
+
+        Two tasks may ask the same, and get different replies on which their later requests depend. Each keeps its own.
+        """
+        return digest("observed", self._home, job.agent_spec.name, job.task.id, request, index, turn)
 
     def _scope(self, job: Job) -> list[Any]:
         """What can change the agent's reply, besides its settings and its input."""

@@ -39,6 +39,7 @@ class Entry:
     place: Place
     inherits_graders: bool
     code: tuple[Path, ...] = ()  # if it is a test function, the files that define it
+    observe: bool = True  # a test function's own choice
 
     def with_trials(self, trials: int | None) -> "Entry":
         return (

@@ -4,15 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_agenteval.suite.load import flatten
-from pytest_agenteval.suite.peek import SUITE_NAMES, is_suite, peek
+from pytest_agenteval.suite.peek import SUITE_NAMES, has_evals, is_suite, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.yamlfile import read_documents
 
 USUAL_TASK = re.compile(r"(?m)^(?:- +)?(?:id|input) *:")
-# The marker may come from another module, but its `trial` argument then gives an eval away.
-EVAL = re.compile(r"agenteval\s*\(\s*[\w*]|def test\w*\([^)]*\btrial\b")
 KEY_IN_A_LIST = re.compile(r"""(?s)\A(?:\s*(?:#[^\n]*|---)\n)*\s*[-\[].*\b(?:id|input)["']? *:""")
 
 
@@ -21,10 +20,16 @@ def loose_files(root: Path, suite: Path, is_passed_over: Callable[[str], bool]) 
     return (file for file in _files_under(root, suite, is_passed_over) if file != suite and holds_tasks(file))
 
 
-def files_with_evals(suite: Path, patterns: list[str], is_passed_over: Callable[[str], bool]) -> list[Path]:
-    """The test files under the suite's folder that seem to have evals. None is imported."""
-    files = (file for file in _files_under(suite.parent, suite, is_passed_over) if file.suffix == ".py")
-    return [file for file in files if any(map(file.match, patterns)) and EVAL.search(peek(file))]
+class TestFiles(NamedTuple):
+    likely: list[Path]  # they seem to have evals
+    possible: list[Path]  # they may: a marker or a base class can be imported
+
+
+def test_files(suite: Path, patterns: list[str], is_passed_over: Callable[[str], bool]) -> TestFiles:
+    """Those under the suite's folder, by their text. None is imported."""
+    sources = [file for file in _files_under(suite.parent, suite, is_passed_over) if file.suffix == ".py"]
+    tests, marked = [file for file in sources if any(map(file.match, patterns))], [*filter(has_evals, sources)]
+    return TestFiles(marked if set(marked) <= set(tests) else tests, tests if marked else [])
 
 
 def _files_under(root: Path, suite: Path, is_passed_over: Callable[[str], bool]) -> list[Path]:

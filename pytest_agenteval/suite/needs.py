@@ -49,6 +49,6 @@ def unpriced(jobs: Iterable[Job]) -> list[Component]:
         component
         for job in jobs
         for component in job.components
-        if (not job.agent_spec.has_prices if component is job.agent else component.own_requests)
+        if (not (job.agent_spec.has_prices or job.is_observed) if component is job.agent else component.own_requests)
     )
     return [component for component in paying if not component.priced]

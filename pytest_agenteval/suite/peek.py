@@ -8,8 +8,10 @@ from pathlib import Path
 SUITE_NAMES = ("eval.yaml", "eval.yml")
 IMPLICIT = "(test functions)"  # stands for the file of a suite that has none
 DATA_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv")
-SECTIONS = {"gate", "judge", "cache", "execution", "hooks", "defaults", "output"}
+SECTIONS = {"gate", "judge", "cache", "execution", "hooks", "defaults", "output", "observe"}
 FIRST_CONTENT = re.compile(r"(?m)^([ \t]*)(?!---|%)([^\s#])")
+# The marker may come from another module, but its `trial` argument then gives an eval away.
+EVAL = re.compile(r"agenteval\s*\(\s*[\w*]|def test\w*\([^)]*\btrial\b")
 TARGET = re.compile(r"""\b(?:target|setup)["']?\s*:\s*["']?([A-Za-z_][\w.]*):\w""")
 
 
@@ -48,6 +50,10 @@ def _keys(text: str) -> set[str]:
         return set()
     start = r"[{,]\s*" if first[2] == "{" else rf"^{first[1]}"
     return set(re.findall(rf"""(?m){start}["']?([\w-]+)["']?\s*:""", text))
+
+
+def has_evals(path: Path) -> bool:
+    return EVAL.search(peek(path)) is not None
 
 
 def modules_named_in(path: Path) -> list[str]:

@@ -185,6 +185,7 @@ class Settings(Section):
     description: str = ""
     agent: AgentSpec | None = None
     agents: list[AgentSpec] = field(default_factory=list)
+    observe: bool = False
     defaults: Defaults = field(default_factory=Defaults)
     execution: Execution = Execution()
     cache: Cache = field(default_factory=Cache)

@@ -49,7 +49,7 @@ class TrialThread:
 
     def __init__(self, idle: list[Inbox], inbox: Inbox | None = None, *, has_own_loop: bool = False) -> None:
         self.has_own_loop = has_own_loop  # on which the user's coroutines must run too
-        self._idle, self._inbox, self._borrowed = idle, inbox, inbox is not None
+        self._idle, self._inbox, self.is_borrowed = idle, inbox, inbox is not None
         self._variables: contextvars.Context | None = None
 
     async def call(self, function: Callable[[], Any]) -> Any:
@@ -62,7 +62,7 @@ class TrialThread:
         except asyncio.CancelledError:
             # The thread may be stuck, so later calls get another.
             self._variables = None
-            if not self._borrowed:
+            if not self.is_borrowed:
                 inbox.put(None)
                 self._inbox = None
             raise
@@ -71,7 +71,7 @@ class TrialThread:
         return value
 
     def release(self) -> None:
-        if self._inbox and not self._borrowed:
+        if self._inbox and not self.is_borrowed:
             self._idle.append(self._inbox)
             self._inbox = None
 
@@ -80,7 +80,7 @@ class TrialThread:
         try:
             result = variables.run(function), None
         except BaseException as error:
-            if self._borrowed and isinstance(error, KeyboardInterrupt):
+            if self.is_borrowed and isinstance(error, KeyboardInterrupt):
                 raise
             result = None, error
         with contextlib.suppress(RuntimeError):  # the loop is closed

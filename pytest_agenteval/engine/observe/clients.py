@@ -1,0 +1,198 @@
+"""Wraps `send` on the clients of httpx and httpx2, which the model SDKs use, for as long as an observed agent works."""
+
+import asyncio
+import contextlib
+import contextvars
+import datetime
+import functools
+import importlib
+import importlib.util
+import re
+import threading
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pytest_agenteval.engine.observe.observer import Call, Observer, current
+from pytest_agenteval.providers.exchange import Question
+from pytest_agenteval.providers.failures import retry_after
+from pytest_agenteval.providers.transport import is_sending
+from pytest_agenteval.records.notes import ObserveWarning
+from pytest_agenteval.support.files import relative
+from pytest_agenteval.support.imports import is_library
+
+# These describe the bytes on the wire, and the agent is handed them decoded.
+WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
+_at_work: list[Observer] = []
+_unwrap = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def wrapped(observer: Observer) -> Iterator[None]:
+    """Called on the trials' loop."""
+    if not _at_work:
+        for library in _libraries():
+            _unwrap.enter_context(_replaced(library.Client, _sync_send, library))
+            _unwrap.enter_context(_replaced(library.AsyncClient, _async_send, library))
+    _at_work.append(observer)
+    try:
+        yield
+    finally:
+        _at_work.remove(observer)
+        if not _at_work:
+            _unwrap.close()
+
+
+@functools.cache
+def _libraries() -> list[ModuleType]:
+    """Imported now, since an agent may import its SDK only when it is called."""
+    return [importlib.import_module(name) for name in ("httpx", "httpx2") if importlib.util.find_spec(name)]
+
+
+@contextlib.contextmanager
+def _replaced(client: Any, wrap: Callable[[Any, ModuleType], Any], library: ModuleType) -> Iterator[None]:
+    original = client.send
+    client.send = ours = functools.wraps(original)(wrap(original, library))
+    try:
+        yield
+    finally:
+        if client.send is ours:  # or else someone has wrapped ours, which does nothing outside a trial
+            client.send = original
+
+
+def _sync_send(original: Any, library: ModuleType) -> Any:
+    def send(client: Any, request: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        observer, question, refusal = _look_at(request, library)
+        if not (observer and question):
+            return _refused(library, request, refusal) if refusal else original(client, request, **options)
+        call = observer.begin(question, request.headers.get("anthropic-beta", "")).result()
+        return _without_server(library, request, call) or _watch(
+            library, observer, call, original(client, request, **options)
+        )
+
+    return send
+
+
+def _async_send(original: Any, library: ModuleType) -> Any:
+    async def send(client: Any, request: Any, **options: Any) -> Any:
+        __tracebackhide__ = True
+        observer, question, refusal = _look_at(request, library)
+        if not (observer and question):
+            return _refused(library, request, refusal) if refusal else await original(client, request, **options)
+        call = await asyncio.wrap_future(observer.begin(question, request.headers.get("anthropic-beta", "")))
+        return _without_server(library, request, call) or _watch(
+            library, observer, call, await original(client, request, **options)
+        )
+
+    return send
+
+
+def _look_at(request: Any, library: ModuleType) -> tuple[Observer | None, Question | None, str]:
+    """Whose model call this is, if it is one, or else why it must not be sent."""
+    api = Question.api_at(request.url.path) if request.method == "POST" and not is_sending() else None
+    if not api or not isinstance(request.stream, library.ByteStream):
+        return None, None, ""
+    at_work, observer, is_lost = list(_at_work), current.get(None), current not in contextvars.copy_context()
+    if is_lost and threading.current_thread() is threading.main_thread():
+        # A fixture's call is not the agent's. But anyio runs a test in a task that it made for the test's fixtures.
+        observer, is_lost = next((each for each in at_work if each.has_own_turn), None), False
+    if not (observer or is_lost) or not (question := Question.of(api, str(request.url), request.read())):
+        return None, None, ""
+    if observer and observer.was_cut_off:
+        return None, None, "its trial has ended"
+    if observer and not observer.is_over:
+        return observer if observer.is_watching else None, question, ""
+    return None, None, _stray(question, at_work) if at_work else ""
+
+
+def _stray(question: Question, at_work: list[Observer]) -> str:
+    calls, thread = at_work[0].calls, re.sub(r"[-_ ]?\d+", "", threading.current_thread().name)
+    frames = (each for each in reversed(traceback.extract_stack()) if not is_library(Path(each.filename)))
+    place = next((f" at {relative(Path(each.filename))}:{each.lineno}" for each in frames), "")
+    text = f"a call to {question.model}{place} came from a thread ({thread}) that has lost its trial"
+    fix = "Start the thread's work with contextvars.copy_context().run, or with asyncio.to_thread"
+    if not (calls.runtime.replay or calls.runtime.suite.settings.execution.max_cost_usd is not None):
+        calls.run.note(ObserveWarning.note(f"{text}, so it is in no figure and is not cached. {fix}"))
+        return ""
+    refusal = f"{text}, and was refused: it could be neither replayed nor counted. {fix}"
+    calls.run.note(ObserveWarning.note(refusal))
+    for observer in at_work:  # any of them may be the one that now goes without its reply
+        observer.refusal = observer.refusal or refusal
+    return refusal
+
+
+def _without_server(library: ModuleType, request: Any, call: Call) -> Any:
+    if call.refusal:
+        return _refused(library, request, call.refusal)
+    if call.known is None:
+        return None
+    headers = {"content-type": call.known["content_type"]}
+    return _response(library, 200, request, headers=headers, content=call.known["text"].encode())
+
+
+def _refused(library: ModuleType, request: Any, reason: str) -> Any:
+    # An SDK would take an exception for a lost connection, retry, and hide the message.
+    error = {"type": "invalid_request_error", "message": f"pytest-agenteval: {reason}"}
+    return _response(library, 400, request, headers={"x-should-retry": "false"}, json={"type": "error", "error": error})
+
+
+def _watch(library: ModuleType, observer: Observer, call: Call, response: Any) -> Any:
+    headers = response.headers
+    observer.replying(call, response.status_code, headers.get("content-type", ""), retry_after(headers))
+    if response.status_code != 200:
+        return response
+    if response.is_stream_consumed:
+        call.pieces = [response.content]
+        observer.end(call, has_ended=True)
+        return response
+    return _response(
+        library,
+        200,
+        response.request,
+        headers=[(name, value) for name, value in headers.multi_items() if name not in WIRE_HEADERS],
+        stream=_stream_class(library)(observer, call, response),
+        extensions=response.extensions,
+        history=response.history,
+    )
+
+
+def _response(library: ModuleType, status: int, request: Any, **parts: Any) -> Any:
+    response = library.Response(status, request=request, **parts)
+    response.elapsed = datetime.timedelta()
+    return response
+
+
+@functools.cache
+def _stream_class(library: ModuleType) -> type:
+    return type("Stream", (_Stream, library.SyncByteStream, library.AsyncByteStream), {})
+
+
+class _Stream:
+    """Passes each piece on as it arrives."""
+
+    def __init__(self, observer: Observer, call: Call, response: Any) -> None:
+        self._observer, self._call, self._response = observer, call, response
+
+    def __iter__(self) -> Iterator[bytes]:
+        for piece in self._response.iter_bytes():
+            self._observer.received(self._call, piece)
+            yield piece
+        self._observer.end(self._call, has_ended=True)
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async with contextlib.aclosing(self._response.aiter_bytes()) as pieces:
+            async for piece in pieces:
+                self._observer.received(self._call, piece)
+                yield piece
+        self._observer.end(self._call, has_ended=True)
+
+    def close(self) -> None:
+        self._observer.end(self._call)
+        self._response.close()
+
+    async def aclose(self) -> None:
+        self._observer.end(self._call)
+        await self._response.aclose()
