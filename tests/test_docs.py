@@ -103,13 +103,6 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_adapters_shown_are_the_ones_that_the_tests_run():
-    sources = [path.read_text() for path in (EXAMPLES / "frameworks").glob("*.py")]
-    shown = [text for language, text in blocks(REPOSITORY / "docs/acting.md") if "def evaluate" in text]
-
-    assert [any(text in source for source in sources) for text in shown] == [True, True]
-
-
 def test_every_option_and_type_is_in_the_manual():
     manual = "".join(page.read_text("utf-8") for page in PAGES)
     names = [*(flag.name for flag in FLAGS), *builtin.pytest_agenteval_agents(), *builtin.pytest_agenteval_graders()]

@@ -3,7 +3,7 @@
 import pytest
 from triage import route
 
-pytestmark = pytest.mark.agenteval(trials=4)
+pytestmark = pytest.mark.agenteval(trials=4, observe=False)  # the stand-in calls no model
 
 TICKETS = {
     "double-charge": ("I was charged twice.", "billing"),

@@ -52,20 +52,21 @@ def _libraries() -> list[ModuleType]:
 
 
 @contextlib.contextmanager
-def _replaced(client: Any, wrap: Callable[[Any, ModuleType], Any], library: ModuleType) -> Iterator[None]:
-    original = client.send
-    client.send = ours = functools.wraps(original)(wrap(original, library))
+def _replaced(client: Any, wrap: Callable[..., Any], library: ModuleType) -> Iterator[None]:
+    original, is_live = client.send, True
+    client.send = ours = functools.wraps(original)(wrap(original, library, lambda: is_live))
     try:
         yield
     finally:
-        if client.send is ours:  # or else someone has wrapped ours, which does nothing outside a trial
+        is_live = False  # if someone has wrapped ours meanwhile, it has to stay, and must not see a call twice
+        if client.send is ours:
             client.send = original
 
 
-def _sync_send(original: Any, library: ModuleType) -> Any:
+def _sync_send(original: Any, library: ModuleType, is_live: Callable[[], bool]) -> Any:
     def send(client: Any, request: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        observer, question, refusal = _look_at(request, library)
+        observer, question, refusal = _look_at(request, library) if is_live() else (None, None, "")
         if not (observer and question):
             return _refused(library, request, refusal) if refusal else original(client, request, **options)
         call = observer.begin(question, request.headers.get("anthropic-beta", "")).result()
@@ -76,10 +77,10 @@ def _sync_send(original: Any, library: ModuleType) -> Any:
     return send
 
 
-def _async_send(original: Any, library: ModuleType) -> Any:
+def _async_send(original: Any, library: ModuleType, is_live: Callable[[], bool]) -> Any:
     async def send(client: Any, request: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        observer, question, refusal = _look_at(request, library)
+        observer, question, refusal = _look_at(request, library) if is_live() else (None, None, "")
         if not (observer and question):
             return _refused(library, request, refusal) if refusal else await original(client, request, **options)
         call = await asyncio.wrap_future(observer.begin(question, request.headers.get("anthropic-beta", "")))

@@ -3,6 +3,9 @@ from sample_agent import answer
 
 from pytest_agenteval import EvalTrial
 
+# The stand-in calls no model. With a real agent, remove this line to see and cache its calls.
+pytestmark = pytest.mark.agenteval(observe=False)
+
 
 @pytest.mark.agenteval(trials=3)
 @pytest.mark.parametrize(("question", "total"), [("What is 17 + 25?", 42), ("Add 100 + 250.", 350)])
