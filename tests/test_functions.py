@@ -40,7 +40,7 @@ def test_each_case_is_a_task_of_an_implicit_suite_and_the_flags_apply(project, w
     evals(project, ADDS + "\n    def test_unit(): pass")
     project.write("pytest.ini", "[pytest]\nmarkers = math")
 
-    result = project.run(workers, "--agenteval-fail-under=0.7")
+    result = project.run(workers, "--agenteval-fail-under=0.7", "-rf")
 
     result.assert_outcomes(passed=2, failed=1)
     assert (result.ret, project.totals()) == (0, (7, 3, 0))

@@ -11,8 +11,11 @@ from pytest_agenteval.providers.model import Api, Model, ModelSettings
 from pytest_agenteval.providers.wire import CallResult, ModelCall, ModelReply
 from pytest_agenteval.records.context import TrialContext
 from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Name
 from pytest_agenteval.records.output import AgentOutput, ToolCall
 from pytest_agenteval.records.task import Task, TaskInput
+from pytest_agenteval.suite.textfile import read_text
+from pytest_agenteval.support.files import absolute
 from pytest_agenteval.support.jsondata import as_text
 from pytest_agenteval.support.text import suggest
 
@@ -20,6 +23,7 @@ from pytest_agenteval.support.text import suggest
 @dataclass(kw_only=True, repr=False, eq=False)
 class ChatAgent(ModelSettings):
     base_dir: Path
+    system_file: Name | None = None
     tools: list[Tool] = field(default_factory=list)
     max_steps: Annotated[int, Field(ge=1)] = 10
 
@@ -28,6 +32,12 @@ class ChatAgent(ModelSettings):
 
     def _connect(self, model: Model) -> None:
         self._model = model
+        if self.system_file and self.system:
+            raise EvalError("set `system` or `system_file`, not both")
+        if self.system_file:
+            self.system = read_text(absolute(self.base_dir, self.system_file)).replace("\r\n", "\n")
+            if not self.system.strip():
+                raise EvalError(f"the system_file {self.system_file} is empty")
         self._toolbox = Toolbox(self.tools, self.base_dir)
         self.missing_credential = model.missing_credential
         self.fixture_names = [name for tool in self._toolbox.functions.values() for name in tool.fixture_names]
@@ -37,7 +47,8 @@ class ChatAgent(ModelSettings):
         return self._model.priced
 
     def fingerprint(self) -> list[Any]:
-        return [self._model.implied_url, *(tool.fingerprint() for tool in self._toolbox.functions.values())]
+        from_file = [self.system] if self.system_file else []
+        return [self._model.implied_url, *from_file, *(tool.fingerprint() for tool in self._toolbox.functions.values())]
 
     def cannot_run(self, task: Task) -> str | None:
         for name in task.tool_results.keys() - self._toolbox.tools.keys():

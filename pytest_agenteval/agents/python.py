@@ -1,10 +1,12 @@
 """An agent that is a Python function."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
 from pytest_agenteval.records.context import TrialContext
-from pytest_agenteval.records.fields import Target, Timeout
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.fields import Data, Target, Timeout
 from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.support.targets import Function
 
@@ -12,8 +14,18 @@ PARAMETERS = ("prompt", "system", "messages", "params", "trial_index", "conversa
 
 
 class PythonAgent:
-    def __init__(self, base_dir: Path, target: Target, timeout: Timeout | None = None) -> None:
-        self._function = Function(target, base_dir, PARAMETERS, first="prompt")
+    priced = True  # it may report its model
+
+    def __init__(
+        self, base_dir: Path, target: Target, timeout: Timeout | None = None, settings: dict[str, Data] | None = None
+    ) -> None:
+        self._settings = {"settings": settings} | settings if settings else {}
+        self._function = Function(target, base_dir, [*PARAMETERS, *self._settings], first="prompt")
+        for name in settings or ():
+            if name in PARAMETERS:
+                raise EvalError(f"the setting {name!r} has the name of an argument that each task gives. Rename it")
+            if not (self._function.takes(name) or self._function.takes("settings")):
+                raise EvalError(f"{target} has no parameter for the setting {name!r}")
         self.fixture_names = self._function.fixture_names
         self.ignores = [name for name in ("tool_results", "system", "params") if not self._function.takes(name)]
         self.fingerprint = self._function.fingerprint
@@ -29,4 +41,7 @@ class PythonAgent:
             "workspace": context.workspace,
             "state": context.state,
         }
-        return await context.call(self._function.bind(values, context.fixtures))
+        settings = copy.deepcopy(self._settings)
+        return await context.call(
+            self._function.bind(values | settings, context.fixtures, rest=values | settings.get("settings", {}))
+        )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,13 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
+from pytest_agenteval.providers import services
 from pytest_agenteval.providers.wire import read_arguments
 from pytest_agenteval.records.context import TrialContext
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import AgentOutput, Message, ToolCall
 from pytest_agenteval.records.task import TaskInput
+from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.support.imports import is_library
 from pytest_agenteval.support.jsondata import as_text, plain
 
@@ -84,6 +87,15 @@ def new_messages(messages: list[Any], input: TaskInput) -> list[Message]:
     if not starts and len(input.conversation) > 1:  # it has reworded the question
         starts = asked
     return every[starts[-1] + 1 :] if starts else every
+
+
+def usage_of(metadata: dict[str, Any]) -> Usage:
+    """With its price, if the agent has named its model, perhaps as `openai:gpt-5`."""
+    usage, model = Usage.of_call(metadata.get("usage")), metadata.get("model")
+    if usage.estimated_cost_usd is not None or not isinstance(model, str):
+        return usage
+    model = re.sub(r"^(openai|anthropic)[\w-]*[:/]", "", model)
+    return dataclasses.replace(usage, estimated_cost_usd=services.price(services.seller(None, model), model, metadata))
 
 
 def step_count(output: AgentOutput, input: TaskInput) -> int:

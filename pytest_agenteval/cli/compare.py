@@ -1,6 +1,6 @@
 """`compare`: the baseline gate's verdict, for any two runs."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pytest_agenteval.analysis.comparison import Tally, compare, tallies
 from pytest_agenteval.analysis.gate import baseline_checks, freshness, soundness
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
 from pytest_agenteval.records.results import Check, Gate, RunResult
+from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports import wording
 from pytest_agenteval.reports.html import html
 from pytest_agenteval.reports.safe import one_line
@@ -17,11 +18,14 @@ from pytest_agenteval.reports.terminal import Line
 from pytest_agenteval.storage.baseline import is_baseline, parse_baseline
 from pytest_agenteval.storage.reportfile import read_json
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.text import clip
+
+MOST_REPLIES = 20
 
 
 @click.command("compare")
-@click.argument("before", metavar="A")
-@click.argument("after", metavar="B")
+@click.argument("before", metavar="[A]", default="previous")
+@click.argument("after", metavar="[B]", default="last")
 @archive_options
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option("--html", "html_path", metavar="PATH", help="Also write a page that sets the runs side by side.")
@@ -29,7 +33,7 @@ from pytest_agenteval.support import jsondata
 def compare_command(
     before: str, after: str, config: str | None, db: str | None, as_json: bool, html_path: str | None, exit_code: bool
 ) -> None:
-    """Compare run B with run or baseline A, task by task."""
+    """Compare run B with run or baseline A, task by task. By default, the last run with the previous one."""
     archive = Archive(config, db)
     first, then, agent = _earlier(archive, before)
     # Of several agents that ran together, the one to hold to a baseline is the one that made it.
@@ -61,6 +65,7 @@ def compare_command(
         show(terminal.table(wording.agent_rows([first, second]) if first else [], "<>>>>>"))
         show(terminal.table(wording.change_rows(comparison), "<=>>"))
         show(terminal.table(_score_rows(first, second, comparison.counts.keys()) if first else [], "<>>"))
+        show(_changed_replies(first, second, comparison.counts.keys()) if first else [])
         show(terminal.checks(checks))
     click.get_current_context().exit(int(exit_code and not gate.passed))
 
@@ -88,3 +93,27 @@ def _score_rows(first: RunResult, second: RunResult, listed: Collection[str]) ->
         ["task", "score before", "score after"],
         *([task.id, f"{before[task.id]:.2f}", f"{task.score:.2f}"] for task in moved),
     ]
+
+
+def _changed_replies(first: RunResult, second: RunResult, moved: Collection[str]) -> Iterator[Line]:
+    """Those of tasks whose result moved come first."""
+    both = {task.id for task in first.tasks}
+    changed = 0
+    for name in sorted((task.id for task in second.tasks if task.id in both), key=lambda name: name not in moved):
+        before, after = ([_said(trial) for trial in run.trials_of(name)] for run in (first, second))
+        if set(before) == set(after) or not (before and after):
+            continue
+        if (changed := changed + 1) <= MOST_REPLIES:
+            yield from (Line(), Line("replies that changed", bold=True)) if changed == 1 else ()
+            yield Line(one_line(name))
+            for sign, mine, theirs in (("-", before, after), ("+", after, before)):
+                said = next((each for each in mine if each not in theirs), mine[0])
+                yield Line(f"  {sign} {one_line(clip(said, 300))}", "red" if sign == "-" else "green")
+    if changed > MOST_REPLIES:
+        yield Line(f"... and {changed - MOST_REPLIES:,} more. `agent-eval show` prints any task, and --html them all")
+
+
+def _said(trial: Trial) -> str:
+    if (output := trial.agent_output) is None:
+        return f"error: {trial.error}"
+    return " ".join([*map(str, output.tool_calls), output.text])

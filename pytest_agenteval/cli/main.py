@@ -14,6 +14,7 @@ HOMES = {
     "schema": "scaffold",
     "list": "runs",
     "report": "runs",
+    "show": "runs",
     "baseline": "runs",
     "prune": "runs",
     "compare": "compare",

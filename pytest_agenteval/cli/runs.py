@@ -1,4 +1,4 @@
-"""`list`, `report`, `baseline` and `prune`."""
+"""`list`, `report`, `show`, `baseline` and `prune`."""
 
 import sqlite3
 from collections import Counter
@@ -8,14 +8,15 @@ import click
 
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
 from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.reports.failure import failure_text
 from pytest_agenteval.reports.files import SUFFIXES, render
 from pytest_agenteval.reports.safe import one_line
-from pytest_agenteval.reports.terminal import Line
+from pytest_agenteval.reports.terminal import Line, Page
 from pytest_agenteval.reports.wording import when
 from pytest_agenteval.storage.baseline import baseline_text, path_for
 from pytest_agenteval.storage.cache import expired_entries
 from pytest_agenteval.support import jsondata
-from pytest_agenteval.support.text import duration, percent, plural, some
+from pytest_agenteval.support.text import duration, percent, plural, some, suggest
 
 output_option = click.option("-o", "--output", metavar="PATH", help="Write to this file, not to stdout.")
 
@@ -45,7 +46,15 @@ def list_command(config: str | None, db: str | None, as_json: bool) -> None:
         rows.append(
             [header.id[:8], header.suite_name, agent, run.status, str(summary.total_tasks), trials, rate, took, date]
         )
-    show(list(page().table(rows, "=<<=>>>>>"))[1:] or [Line("No runs yet.")])
+    extras = {
+        "COMMIT": [run.header.commit[:7] for run, _ in runs],
+        "BRANCH": [run.header.branch for run, _ in runs],
+        "LABEL": [run.header.label for run, _ in runs],
+    }
+    columns = [[name, *cells] for name, cells in extras.items() if any(cells)]
+    rows = [[*row, *(column[number] for column in columns)] for number, row in enumerate(rows)]
+    # Cut to a narrow terminal, the names and labels would be unreadable.
+    show(list(Page(1000, verbose=True).table(rows, "=<<=>>>>>" + "<" * len(columns)))[1:] or [Line("No runs yet.")])
 
 
 @click.command("report")
@@ -67,6 +76,29 @@ def report_command(run: str, config: str | None, db: str | None, kind: str | Non
         save(output, (f"{line.text}\n".encode() for line in lines))
     else:
         show(lines)
+
+
+@click.command("show")
+@click.argument("names", metavar="[RUN] TASK", nargs=-1, required=True)
+@archive_options
+@click.option("--agent", metavar="NAME", help="Which of the suite's agents. By default, each.")
+def show_command(names: tuple[str, ...], config: str | None, db: str | None, agent: str | None) -> None:
+    """Print a task's conversations and grades, from RUN or else the last run."""
+    if len(names) > 2:
+        raise click.UsageError("give a task, or a run and a task")
+    *run, wanted = names
+    results = Archive(config, db).load_each_agent(run[0] if run else "last", agent)
+    ids = {task.id for result in results for task in result.tasks}
+    # pytest shows a task's id after its file's name, and our table shows a test's name without one.
+    meant = {wanted} & ids or {
+        each for each in ids if f"::{wanted}".endswith(f"::{each}") or each.endswith(f"::{wanted}")
+    }
+    if not meant:
+        raise EvalError(f"the run {results[0].header.id[:8]} has no task {wanted!r}. {suggest(wanted, ids)}")
+    for result in results:
+        for task in (task for task in result.tasks if task.id in meant):
+            text = failure_text(task.task, result.trials_of(task.id), in_full=True)
+            show([Line(one_line(f"{result.title}, run {result.header.id[:8]}"), bold=True), Line(text), Line()])
 
 
 @click.command("baseline")

@@ -29,6 +29,7 @@ def init_command(folder: Path, in_python: bool) -> None:
     _write_schemas(folder / "schemas")
     command = ["pytest", folder] if in_python else ["agent-eval", "run", "-c", folder / "eval.yaml"]
     click.echo(f"\nRun it with: {shlex.join(map(str, command))}")
+    click.echo("So that a plain `pytest` makes no paid call, add to pytest's settings: agenteval_mode = explicit")
 
 
 @click.command("schema")

@@ -21,6 +21,7 @@ from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.clock import watched
+from pytest_agenteval.support.debugging import debugging
 from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.targets import is_ours
 from pytest_agenteval.support.threads import TrialThread, run_on_current_loop
@@ -54,6 +55,7 @@ class Context:
         self.graders = self.job.graders_of(None, self.trial_index)  # for the output; a producer may add to them
         self.steps: list[Step] = []
         self.grades: list[GradeRecord] = []
+        self.raised: Exception | None = None  # the last from a user's code, for a traceback
         self.models: dict[str, Usage] = {}
         self.observer: Observer | None = None
         if self.job.is_observed:
@@ -77,6 +79,9 @@ class Context:
             if not inspect.isawaitable(result):
                 return result
             return await (watched(result, self._count_blocking) if is_users else result)
+        except Exception as error:
+            self.raised = error if is_users else self.raised
+            raise
         finally:
             if is_users:
                 self.runtime.redactor.learn()  # it may have loaded keys into the environment
@@ -114,7 +119,11 @@ class Context:
         return await self.call(component.method, *args, **({"context": self} if component.takes_context else {}))
 
     def _count_blocking(self, seconds: float) -> None:
-        if seconds > BLOCKING_STEP_SECONDS and self.runtime.suite.settings.execution.concurrency > 1:
+        if (
+            seconds > BLOCKING_STEP_SECONDS
+            and not debugging.seconds
+            and self.runtime.suite.settings.execution.concurrency > 1
+        ):
             self.runtime.blocked_seconds += seconds
             if self.runtime.blocked_seconds > BLOCKING_TOTAL_SECONDS:
                 self.calls.run.note(BLOCKED)

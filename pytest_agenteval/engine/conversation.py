@@ -86,11 +86,11 @@ async def _execute(context: Context, input: TaskInput, seen: list[Seen]) -> dict
                 output = await calls.run_agent(execute())
             if not seen:
                 warn_if_blind(context)
-                calls.count_own_calls([_usage_of(output)])
+                calls.count_own_calls([reported.usage_of(output["metadata"])])
             return output
         key = [input.prompt, input.system, input.messages, input.params]
         return await calls.make(
-            Request(key=key, send=execute, read=dict, usage=_usage_of, timeout=agent.timeout), agent
+            Request(key=key, send=execute, read=dict, usage=_usage_of, price=_price_of, timeout=agent.timeout), agent
         )
     finally:
         context.latency += seconds() + calls.latency_offset - began
@@ -99,3 +99,7 @@ async def _execute(context: Context, input: TaskInput, seen: list[Seen]) -> dict
 
 def _usage_of(output: dict[str, Any]) -> Usage:
     return Usage.of_call(output["metadata"].get("usage"))
+
+
+def _price_of(output: dict[str, Any]) -> float | None:
+    return reported.usage_of(output["metadata"]).estimated_cost_usd

@@ -52,7 +52,7 @@ class Run:
         earlier: StoredRun | None = None,
         on_failure: Callable[[], None] = lambda: None,
     ) -> None:
-        self.plan, self.agent, self.limits, self._store, self._on_failure = plan, agent, limits, store, on_failure
+        self.plan, self.agent, self.limits, self.store, self._on_failure = plan, agent, limits, store, on_failure
         self.resumed = earlier is not None
         self.header = RunHeader(
             id=earlier.header.id if earlier else str(uuid.uuid4()),
@@ -63,11 +63,14 @@ class Run:
             agent_config=agent.config,
             started_at=earlier.header.started_at if earlier else now(),
             duration_ms=earlier.header.duration_ms if earlier else 0,
+            label=earlier.header.label if earlier else "",
         )
         # Tasks that the run began with, and that the suite has since lost, stay in it as trials that did not run.
         present = {*agent.unselected, *(task["id"] for task in agent.tasks)}
         self.gone = [task for task in (store.tasks(self.header.id) if earlier else ()) if task["id"] not in present]
         self.ledger = Ledger(self.header.id, agent.tasks + self.gone, store, self.note, self.resumed)
+        for task in (task for task in agent.tasks if "skip" in task):
+            self.ledger.skip(task["id"])
         self.cache: ReplyCache | None = None
         self.notes = Counter(agent.notes)
         self.stored = False  # whether it could be resumed
@@ -94,9 +97,9 @@ class Run:
             header=self.header, status="running", summary=None, batch=batch, suite=self.plan.path, selection=selection
         )
         with self._lock, self.ledger.saving():
-            self._store.lock(self.header.id)
-            self._store.begin(row, self.agent.tasks + self.gone)
-            self.stored = self._store.path is not None
+            self.store.lock(self.header.id)
+            self.store.begin(row, self.agent.tasks + self.gone)
+            self.stored = self.store.path is not None
 
     async def admit(self, claim: str, task_id: str, index: int, fingerprints: list[str]) -> Ticket:
         # Under `--dist each`, every worker has every task, and only the first to ask pays for a trial.
@@ -200,6 +203,10 @@ class Run:
         while self._claims:
             await next(iter(self._claims.values())).over.wait()
 
+    def call_off(self, reason: str) -> None:
+        """In place of `begin`. It then makes no call."""
+        self._halt(reason)
+
     def stop(self, reason: str) -> None:
         """The whole session is stopping. If no trial was left to start, the run is still complete."""
         self._session_stopped, self._halted = True, self._halted or reason
@@ -215,8 +222,11 @@ class Run:
         reason = self._cut_short or (self._halted if ledger.done < ledger.planned else "")
         summary = summarize(header.id, tasks, suite_tasks=self.agent.suite_tasks, cut_short=reason)
         left_out = [task for task in self.agent.tasks if task["id"] not in ledger.tasks]
+        by_choice = {"is_test", "skip", "xfail"}
         tags = [tag for task in left_out for tag in task.get("tags", ())]
-        note_skipped(summary, [task["id"] for task in left_out], tags, sum("is_test" in task for task in left_out))
+        note_skipped(
+            summary, [task["id"] for task in left_out], tags, sum(not by_choice.isdisjoint(t) for t in left_out)
+        )
         summary.spent, summary.unseen_files = summary.spent + ledger.spent_on_skipped, self.agent.unseen_files
         summary.picked_for_failing = plan.last_failed and summary.partial
         self.put_first(summary.doubts)
@@ -230,8 +240,8 @@ class Run:
             )
         decide(summary, tasks, rules, baseline, unselected, replay=plan.replay)
         with ledger.saving():
-            self._store.finish(header, summary, "interrupted" if interrupted and reason else summary.status)
-        self._store.unlock(header.id)
+            self.store.finish(header, summary, "interrupted" if interrupted and reason else summary.status)
+        self.store.unlock(header.id)
         return RunResult(header, summary, tasks, ledger.trials_of)
 
     def _halt(self, reason: str) -> None:

@@ -22,6 +22,7 @@ class Runtime:
     worker: str = ""
     replay: bool = False
     resuming: bool = False
+    runs_all_code: bool = False  # for a debugger, no stored reply takes the place of a user's function
     keep_workspaces: bool = False
     shared: dict[Callable[[], Any], Any] = field(default_factory=dict)  # for `context.shared`
     idle_threads: list[Inbox] = field(default_factory=list)

@@ -20,6 +20,7 @@ from pytest_agenteval.records.notes import Note
 from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.debugging import debugging
 from pytest_agenteval.support.loop import pass_on_cancellation
 from pytest_agenteval.support.threads import Inbox, TrialThread, ask
 
@@ -48,6 +49,7 @@ class Series:
     inbox: Inbox = field(default_factory=queue.SimpleQueue)
     refusal: str = ""  # the verdict that kept some trials from running
     withdrawn: bool = False  # nobody waits for it any more, so trials that end now are not recorded
+    raised: Exception | None = None  # by a user's code, in a trial that did not pass
     _started: int = 0
     _ended: dict[int, Trial | None] = field(default_factory=dict)
     _settled: int = 0
@@ -74,6 +76,11 @@ class Series:
             await self._conclude()
 
     async def _run_if_admitted(self, index: int) -> None:
+        while debugging.is_on:
+            await asyncio.sleep(0.05)
+        if debugging.was_quit:
+            self._ended[index], self.refusal = None, "session stopped"
+            return
         claim, record = f"{self.runtime.worker}:{next(_claim_numbers)}", None
         try:
             ticket = await self.run.admit(claim, self.job.task.id, index, [] if self.is_rerun else self._fingerprints)
@@ -112,9 +119,15 @@ class Series:
             is_rerun=self.is_rerun,
         )
         try:
-            return await run_trial(Context(calls(), self.fixtures, thread), self.produce)
-        except BrokenConversation:
-            return await run_trial(Context(calls(ask_agent_afresh=True), self.fixtures, thread), self.produce)
+            afresh = self.runtime.runs_all_code and self.job.agent.runs_user_code and not self.job.agent.own_requests
+            context = Context(calls(ask_agent_afresh=afresh), self.fixtures, thread)
+            try:
+                trial = await run_trial(context, self.produce)
+            except BrokenConversation:
+                context = Context(calls(ask_agent_afresh=True), self.fixtures, thread)
+                trial = await run_trial(context, self.produce)
+            self.raised = self.raised or (None if trial.passed else context.raised)
+            return trial
         finally:
             thread.release()
 

@@ -20,7 +20,6 @@ from pytest_agenteval.records.output import AgentOutput, Message
 from pytest_agenteval.records.source import Place
 from pytest_agenteval.records.task import Expected
 from pytest_agenteval.records.trial import GradeRecord
-from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.suite.build import Builder
 from pytest_agenteval.suite.problems import where
 from pytest_agenteval.support import jsondata
@@ -44,7 +43,7 @@ async def run_test(context: Context, body: Body, trial: EvalTrial, builder: Buil
         outputs = _transcribe(context, trial.recorded, seen)
         # A test that skipped itself at once has cost nothing, so must not end a run that has a cap.
         if not seen and outputs:
-            context.calls.count_own_calls([Usage.of_call(each.metadata.get("usage")) for each in outputs])
+            context.calls.count_own_calls([reported.usage_of(each.metadata) for each in outputs])
     if not seen and not outputs:
         context.calls.count_own_calls([])
     warn_if_blind(context)

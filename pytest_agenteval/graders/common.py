@@ -5,6 +5,7 @@ from typing import Any
 
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import Grade
+from pytest_agenteval.support.text import clip
 
 
 def share_of(checks: int, failures: Sequence[str], all_well: str) -> Grade:
@@ -14,6 +15,11 @@ def share_of(checks: int, failures: Sequence[str], all_well: str) -> Grade:
 
 def verdict(passed: bool, reason: str) -> Grade:
     return Grade(score=float(passed), passed=passed, reason=reason)
+
+
+def got(reply: str) -> str:
+    """The start of a one-line reason."""
+    return f"got {clip(reply, 60)!r}"
 
 
 def from_json(data: dict[str, Any], author: str) -> Grade:

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_agenteval.graders.common import share_of, verdict
+from pytest_agenteval.graders.common import got, verdict
 from pytest_agenteval.graders.reading import answer_in, as_read, holds, is_blank
 from pytest_agenteval.records.fields import Words
 from pytest_agenteval.records.output import AgentOutput, Grade
@@ -23,11 +23,12 @@ class Contains:
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
         wanted, reply = self._wanted(task), answer_in(output.text, banning=self.is_negated)
         found = [text for text in wanted if holds(reply, text, ignore_case=self.ignore_case)]
-        absent = [f"the reply lacks {text!r}" for text in wanted if text not in found]
+        absent = [repr(text) for text in wanted if text not in found]
         all_well = f"the reply holds {', '.join(map(repr, found))}"
         if found and (self.match or ("any" if self.is_negated else "all")) == "any":
             return verdict(True, all_well)
-        return share_of(len(wanted), absent, all_well)
+        lacking = f"{got(reply)}, which lacks {', '.join(absent)}"
+        return Grade(len(found) / len(wanted), not absent, lacking if absent else all_well)
 
     def _wanted(self, task: Task) -> list[str]:
         # Nearly every reply holds a space. A line break or a tab is worth asking about.

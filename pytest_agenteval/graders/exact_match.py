@@ -1,6 +1,7 @@
 import unicodedata
 from dataclasses import dataclass
 
+from pytest_agenteval.graders import common
 from pytest_agenteval.graders.common import verdict
 from pytest_agenteval.graders.reading import answer_in, as_read
 from pytest_agenteval.records.output import AgentOutput, Grade
@@ -28,7 +29,7 @@ class ExactMatch:
             hint = "; only white space at the ends differs"
         elif as_read(got) == as_read(wanted):
             hint = "; only characters that look alike differ"
-        return verdict(False, f"expected {expected!r}{hint}")
+        return verdict(False, f"{common.got(answer_in(output.text))}, expected {expected!r}{hint}")
 
     def _form(self, text: str) -> str:
         # No reader can tell these spellings apart. A ban is not dodged by those that one only just can, either.

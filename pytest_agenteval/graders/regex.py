@@ -1,4 +1,4 @@
-from pytest_agenteval.graders.common import verdict
+from pytest_agenteval.graders.common import got, verdict
 from pytest_agenteval.graders.reading import matches
 from pytest_agenteval.records.output import AgentOutput, Grade
 from pytest_agenteval.records.task import Task
@@ -13,4 +13,6 @@ class Regex:
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
         found = matches(output.text, self._pattern, banning=self._is_negated)
-        return verdict(found, f"the reply {'matches' if found else 'does not match'} /{self._pattern.source}/")
+        return verdict(
+            found, f"{got(output.text)}, which {'matches' if found else 'does not match'} /{self._pattern.source}/"
+        )

@@ -1,4 +1,5 @@
 import itertools
+import json
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -21,13 +22,17 @@ class ToolCalls:
     allow_extra: bool = True
     arguments: Literal["subset", "exact", "ignore"] = "subset"
     forbidden: Words = field(default_factory=list)
+    ignore: Words = field(default_factory=list)  # calls of these count for nothing
 
     def cannot_grade(self, task: Task) -> str | None:
+        named = {*self.forbidden, *(call.name for call in task.expected.tool_calls or ())}
+        for name in named.intersection(self.ignore):
+            return f"the tool {name!r} is in `ignore`, and is also expected or forbidden"
         checks_something = task.expected.tool_calls is not None or self.forbidden or not self.allow_extra
         return None if checks_something else "it needs expected.tool_calls or `forbidden`"
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
-        expected, actual = task.expected.tool_calls or [], output.tool_calls
+        expected, actual = task.expected.tool_calls or [], [c for c in output.tool_calls if c.name not in self.ignore]
         fits = [[self._fits(want, got) for got in actual] for want in expected]
         pairs = _in_order(fits) if self.ordered else _in_any_order(fits)
         # An empty list says "no calls": with extras allowed, it could never fail.
@@ -44,7 +49,9 @@ class ToolCalls:
         faults = [mark for mark, _, _ in rows if mark not in ("ok", "other")]
         # An agent that never says which tools it called cannot fail a ban.
         data = {
-            "calls_reported": bool(actual or output.messages or output.metadata.keys() & {"tool_calls", "observed"})
+            "calls_reported": bool(
+                output.tool_calls or output.messages or output.metadata.keys() & {"tool_calls", "observed"}
+            )
         }
         if not faults:
             return Grade(
@@ -56,8 +63,32 @@ class ToolCalls:
         ]
         heading = ", ".join(f"{faults.count(mark)} {mark}" for mark in dict.fromkeys(faults))
         heading += " (order matters)" if self.ordered else ""
+        unpaired = [got for index, got in enumerate(actual) if index not in pairs.values()]
+        missing = [want for index, want in enumerate(expected) if index not in pairs]
+        first = self._first_fault(missing, unpaired, actual)
         score = 0.0 if "forbidden" in faults else len(pairs) / (len(pairs) + len(faults))
-        return Grade(score, False, f"{heading}\n{_side_by_side(table)}", data)
+        return Grade(score, False, f"{first}\n{heading}\n{_side_by_side(table)}", data)
+
+    def _first_fault(self, missing: list[ExpectedCall], unpaired: list[ToolCall], actual: list[ToolCall]) -> str:
+        """In one line: what came, and what was wanted."""
+        for got in (call for call in actual if call.name in self.forbidden):
+            return f"called {got}, which is forbidden"
+        if not missing:
+            return f"called {unpaired[0]}, which was not expected"
+        want = missing[0]
+        if any(self._fits(want, call) for call in unpaired):
+            return f"{want.name} came out of order: got {', '.join(call.name for call in actual)}"
+        for got in (call for call in unpaired if call.name == want.name and isinstance(call.arguments, dict)):
+            wanted = want.arguments or {}
+            for key, value in wanted.items():
+                if key not in got.arguments or not matches(
+                    value, got.arguments[key], subset=self.arguments == "subset"
+                ):
+                    came = _json(got.arguments[key]) if key in got.arguments else "missing"
+                    return f"{want.name}: {key} is {came}, expected {_json(value)}"
+            return f"{want.name}: {', '.join(got.arguments.keys() - wanted.keys())} was not expected"
+        names = ", ".join(call.name for call in actual) or "no call"
+        return f"got {names}, expected {ToolCall(want.name, want.arguments)}"
 
     def _fits(self, want: ExpectedCall, got: ToolCall) -> bool:
         if want.name != got.name:
@@ -65,6 +96,10 @@ class ToolCalls:
         if self.arguments == "ignore" or want.arguments is None:
             return True
         return matches(want.arguments, got.arguments, subset=self.arguments == "subset")
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def _in_any_order(fits: Fits) -> dict[int, int]:

@@ -10,6 +10,7 @@ import pytest
 
 from pytest_agenteval.engine.plan import Plan
 from pytest_agenteval.plugin import builtin, selection
+from pytest_agenteval.plugin.asking import EXPLICIT, Asking, filters_in_use
 from pytest_agenteval.plugin.channel import RemoteSession
 from pytest_agenteval.plugin.host import Announcement, Host
 from pytest_agenteval.plugin.items import TaskFile, adopt, stand_in_for
@@ -45,6 +46,7 @@ class Collection:
         self._session, self._config, self._options = session, session.config, options_of(session.config)
         self._suites: dict[Path, SuiteFiles] = {}
         self._collected: dict[SuiteFiles, Cases] = defaultdict(dict)
+        self._left_out_by: list[str] = []
         self._is_only_looking = any(self._config.getoption(name, False) for name in ONLY_LOOKING)
         self._config.pluginmanager.register(builtin, "agenteval-builtin")
         self._config.pluginmanager.register(self, NAME)
@@ -83,6 +85,10 @@ class Collection:
         selection.drop_repeats(items)
         for item, case in cases_in(items).items():
             self._collected[case.files][item] = case
+        asking = Asking(self._config)
+        unasked = {case for item, case in cases_in(items).items() if not asking.asks_for(item, case.files.path)}
+        selection.deselect(self._config, items, unasked.__contains__)
+        self._left_out_by = [EXPLICIT] * bool(unasked) + list(filters_in_use(self._config))
         if not self._options.resume:
             selection.deselect(self._config, items, lambda case: selection.filtered_out(case, self._options))
         return (yield)
@@ -118,6 +124,7 @@ class Collection:
             plans=plans,
             items={n: (cases[item].run_key, cases[item].task_id) for n, item in enumerate(items) if item in cases},
             tags=sorted({tag for files in self._collected for tag in files.tags}) if self._collected else None,
+            left_out_by=self._left_out_by,
             broken=any(files.reported for files in self._suites.values()),
             unplanned=[folder for files in unplanned for folder in files.output_folders],
         )

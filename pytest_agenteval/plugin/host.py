@@ -15,6 +15,7 @@ class Announcement:
     # The run and task of each selected item, by its position. xdist may change node ids.
     items: dict[int, tuple[str, str]] = field(default_factory=dict)
     tags: list[str] | None = None  # None if no task was collected
+    left_out_by: list[str] = field(default_factory=list)  # the settings that may have deselected tasks
     broken: bool = False
     # The folders, from rootdir, that may hold an earlier summary of a suite which has no plan this time.
     unplanned: list[str] = field(default_factory=list)

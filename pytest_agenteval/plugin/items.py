@@ -135,6 +135,9 @@ class TaskFile(pytest.File):
                 item.fixturenames = ["agenteval_run", *fixtures.autouse(item).applied]
                 for mark in (pytest.mark.agenteval, *(mark for tag in entry.task.tags for mark in files.marks[tag])):
                     item.add_marker(mark)
+                for mark, reason in ((pytest.mark.skip, entry.task.skip), (pytest.mark.xfail, entry.task.xfail)):
+                    if reason:
+                        item.add_marker(mark(reason=reason))
                 yield item
 
 

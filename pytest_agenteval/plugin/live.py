@@ -10,6 +10,7 @@ from typing import Self
 import pytest
 
 from pytest_agenteval.engine.run import Run
+from pytest_agenteval.support.debugging import debugging
 from pytest_agenteval.support.text import dollars, duration, percent
 
 REFRESH_SECONDS = 0.2
@@ -72,6 +73,10 @@ class LiveLine:
 
     pytest_runtest_logreport = pytest_runtest_logfinish = pytest_runtest_logstart
 
+    def pytest_enter_pdb(self) -> None:
+        with self._lock:
+            self._erase()
+
     def _refresh(self) -> None:
         while not self._stopping.wait(REFRESH_SECONDS):
             with self._lock:
@@ -96,7 +101,7 @@ class LiveLine:
         return " | ".join(parts)
 
     def _draw(self) -> None:
-        if not self._text:
+        if not self._text or debugging.is_on:
             return self._erase()
         with contextlib.suppress(OSError):
             width = os.get_terminal_size(self._terminal).columns or 80

@@ -13,7 +13,8 @@ import pytest
 
 from pytest_agenteval.records import limits
 
-MODES = ("run", "skip", "auto")
+MODES = ("run", "skip", "auto", "explicit")
+MODES_HELP = "run; skip; auto: skip a suite that lacks its keys; explicit: run a suite only if it is asked for."
 # Whoever types one of these options is asking for an evaluation.
 DEMANDS = ("fail-under", "baseline", "tags", "exclude-tags", "agent", "resume")
 
@@ -76,12 +77,13 @@ FLAGS = (
     Flag("replay", "", "Use cached replies alone: no keys, no calls, and a miss is an error."),
     Flag("observe", "", "Watch, cache and limit the model calls that python and command agents make."),
     Flag("resume", "ID", "Finish an earlier run, named by the start of its id or by 'last'."),
+    Flag("label", "TEXT", "A note to keep with the run, for `agent-eval list`."),
     Flag("db", "PATH", "Keep the run store in this file."),
-    Flag("baseline", "PATH", "Fail on a regression from this baseline or JSON report.", file),
+    Flag("baseline", "PATH", "Fail on a regression from this baseline, JSON report or run, such as 'last'.", file),
     Flag("shard", "I/N", "Run the Ith of N parts of the suite, for `agent-eval merge`.", shard),
     Flag("output-dir", "DIR", "Write reports to this folder."),
     Flag("base-dir", "DIR", "Start the suite's relative paths from this folder."),
-    Flag("mode", "MODE", "run, skip, or auto: skip a suite whose credentials are missing.", mode),
+    Flag("mode", "MODE", MODES_HELP, mode),
     Flag("keep-workspaces", "", "Leave each trial's workspace on disk."),
 )
 
@@ -94,7 +96,7 @@ def add_options(parser: pytest.Parser) -> None:
         kind: dict[str, Any] = valued if flag.metavar else {"action": "store_true"}
         group.addoption(f"--agenteval-{flag.name}", help=flag.help, **kind)
     parser.addini("agenteval_config", "The suite file, from the folder of this file.")
-    parser.addini("agenteval_mode", "run, skip, or auto: skip a suite whose credentials are missing.", default="run")
+    parser.addini("agenteval_mode", MODES_HELP, default="run")
 
 
 @dataclass(eq=False)
@@ -120,6 +122,7 @@ class Options:
     replay: bool
     observe: bool
     resume: str | None
+    label: str | None
     db: Path | None
     baseline: Path | None
     shard: tuple[int, int] | None

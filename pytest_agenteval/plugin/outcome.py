@@ -1,6 +1,8 @@
 """An item's view of its trials, and the report that pytest makes of it."""
 
+import traceback
 from dataclasses import dataclass, field
+from pathlib import Path
 from types import TracebackType
 from typing import Any
 
@@ -14,6 +16,7 @@ from pytest_agenteval.reports.failure import failure_text
 from pytest_agenteval.reports.safe import one_line, printable
 from pytest_agenteval.reports.wording import why
 from pytest_agenteval.suite.job import Job
+from pytest_agenteval.support.imports import is_library
 from pytest_agenteval.support.redact import Redactor
 from pytest_agenteval.support.text import clip
 
@@ -28,7 +31,8 @@ class Outcome:
     properties: list[tuple[str, object]] = field(default_factory=list)
     captured: dict[str, str] = field(default_factory=dict)
     raised: BaseException | None = None  # by a test function, for pytest to report as it always does
-    unmet: TracebackType | None = None  # the `trial.expect` that failed, for --pdb
+    cause: BaseException | None = None  # from a YAML task's agent, tool, setup or grader
+    frames: TracebackType | None = None  # the user's, where it went wrong
 
 
 class TaskFailed(Exception):
@@ -36,10 +40,10 @@ class TaskFailed(Exception):
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__(outcome.failure)
-        self.headline = outcome.headline
+        self.headline, self.cause, self.frames = outcome.headline, outcome.cause, outcome.frames
 
 
-def outcome_of(job: Job, trials: list[Trial], redactor: Redactor, *, in_full: bool) -> Outcome:
+def outcome_of(job: Job, trials: list[Trial], redactor: Redactor, *, in_full: bool, tell_passes: bool) -> Outcome:
     planned, passes = job.task.trials_per_task, sum(trial.passed for trial in trials)
     errors = sum(trial.status == "error" for trial in trials)
     usage = agent_usage(trials)
@@ -62,6 +66,8 @@ def outcome_of(job: Job, trials: list[Trial], redactor: Redactor, *, in_full: bo
     if not task_passes(passes + planned - len(trials), errors, planned, job.task.min_pass_rate):
         outcome.failure = failure_text(redactor.record(job.record), trials, in_full=in_full)
         outcome.headline = f"{passes}/{planned} passed: {one_line(clip(why(trials), 300))}"
+    elif tell_passes and trials:
+        outcome.captured["conversation"] = failure_text(redactor.record(job.record), trials, in_full=True)
     return outcome
 
 
@@ -71,10 +77,34 @@ def failure_of(item: pytest.Item, excinfo: pytest.ExceptionInfo[BaseException]) 
         shown = excinfo.getrepr(style="value", chain=False)
         if crash := shown.reprcrash:
             crash.path, crash.lineno, crash.message = str(item.path), (item.location[1] or 0) + 1, error.headline
+        if text := _traceback_of(error, item.config):
+            shown.addsection("traceback", text)
         return shown
     if item.config.getoption("fulltrace"):
         return printable(str(excinfo.getrepr(style="short")))
     return printable(str(error) if isinstance(error, EvalError) else excinfo.exconly())
+
+
+def users_frames(error: BaseException) -> TracebackType | None:
+    """Its traceback, without our frames and those of libraries."""
+    frames, kept = list(traceback.walk_tb(error.__traceback__)), None
+    for frame, line in reversed(frames):
+        if (file := Path(frame.f_code.co_filename)).is_absolute() and not is_library(file):
+            kept = TracebackType(kept, frame, -1, line)
+    return kept
+
+
+def _traceback_of(failed: TaskFailed, config: pytest.Config) -> str:
+    cause, style, with_locals = failed.cause, config.getoption("tbstyle", "auto"), config.getoption("showlocals", False)
+    # A failed assert and an EvalError explain themselves.
+    says_all = isinstance(cause, AssertionError | EvalError) and style == "auto" and not with_locals
+    if cause is None or failed.frames is None or says_all or style in ("no", "line"):
+        return ""
+    if style == "auto":
+        style = "long" if with_locals else "short"
+    frames = cause.__traceback__ if config.getoption("fulltrace") and cause.__traceback__ else failed.frames
+    excinfo = pytest.ExceptionInfo.from_exc_info((type(cause), cause, frames))
+    return printable(str(excinfo.getrepr(style=style, showlocals=with_locals, chain=False)))
 
 
 def explain_test(report: pytest.TestReport, outcome: Outcome) -> None:

@@ -43,7 +43,7 @@ class Planner:
         live = {item: case for item, case in self._cases.items() if case.test or not will_be_skipped(item)}
         if self._options.mode == "skip":
             self._skipped = "the mode is 'skip'"
-        elif self._cases and not live:
+        elif self._cases and not live and not any(case.entry.task.skip for case in self._cases.values()):
             self._skipped = "every task is marked to be skipped"
         else:
             with placeholder_keys(self._options.replay and self._suite.settings.observe):
@@ -122,6 +122,8 @@ class Planner:
                 continue
             jobs = [case.job for case in self._cases.values() if case.agent is agent and case.job]
             records = [job.record for job in jobs] + [self._builder.record(each) for each in uncollected[agent.name]]
+            own = (case.entry for case in self._cases.values() if case.agent is agent)
+            records += [self._builder.record(entry) for entry in own if entry.task.skip and not self._skipped]
             selected = {record["id"] for record in records}
             unseen = self._files.unseen_files if agent is self._suite.tester else []
             yield AgentPlan(

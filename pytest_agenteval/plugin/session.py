@@ -10,24 +10,27 @@ from typing import Any
 
 import pytest
 
+from pytest_agenteval.analysis.gate import Baseline
 from pytest_agenteval.engine.hooks import run_hook
 from pytest_agenteval.engine.limits import Limits
 from pytest_agenteval.engine.plan import Plan
 from pytest_agenteval.engine.run import Run
 from pytest_agenteval.plugin import publishing, status, terminal
+from pytest_agenteval.plugin.brevity import Brevity
 from pytest_agenteval.plugin.host import Announcement, Earlier
 from pytest_agenteval.plugin.live import LiveLine
 from pytest_agenteval.plugin.options import options_of
 from pytest_agenteval.plugin.signals import Signals
 from pytest_agenteval.records.errors import EvalError
-from pytest_agenteval.records.notes import StorageWarning
+from pytest_agenteval.records.notes import Note, StorageWarning
 from pytest_agenteval.records.results import RunResult
-from pytest_agenteval.storage import history, places
+from pytest_agenteval.storage import earlier, history, places
 from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.storage.cache import ReplyCache
 from pytest_agenteval.storage.store import Selection, Store, StoredRun, StoreError
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import absolute, relative
+from pytest_agenteval.support.git import commit_and_branch
 from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.text import plural
 
@@ -52,6 +55,8 @@ class Session:
         self._opened = self._closed = self._interrupted = False
         self._live: LiveLine | None = None
         self._remarks: list[str] = []
+        self._baselines: dict[Run, Baseline] = {}
+        self._brevity = Brevity(session, self._results)
         self._signals = Signals.of(self._config)
         self._config.pluginmanager.register(self, NAME)
 
@@ -97,13 +102,21 @@ class Session:
         publishing.withdraw_summaries(publishing.folder_of(run, runs, self._config) for run in runs)
         self._live = LiveLine.start(self._config, runs)
         batch = next((run.batch for run in self._earlier.values()), str(uuid.uuid4()))
-        for run in (run for run in runs if run.ledger.tasks and not run.plan.skipped):
+        runs = [run for run in runs if run.ledger.tasks and not run.plan.skipped]
+        # Before any run is in the store, where it would be the last.
+        baseline = self._read_given_baseline(runs)
+        for run in runs:
+            if any(isinstance(each, str) for each in self._baselines.values()):
+                run.call_off("it was not started, for want of a baseline")
+                continue
+            run.header.commit, run.header.branch = commit_and_branch(self._base_dir(run))
+            run.header.label = options.label or run.header.label
             selection = Selection(
                 suite_tasks=run.agent.suite_tasks,
                 trials=options.trials,
                 shard=run.plan.shard,
                 fail_under=options.fail_under,
-                baseline=relative(options.baseline, self._config.rootpath) if options.baseline else "",
+                baseline=baseline,
                 no_cache=options.no_cache,
                 observe=options.observe,
             )
@@ -125,9 +138,11 @@ class Session:
                 self.stop(f"pytest stopped early ({reason})")
             if self._live:
                 self._live.stop()
-            self._results = {run: self._conclude(run) for run in self.runs.values()}
+            self._results.update({run: self._conclude(run) for run in self.runs.values()})
             publishing.publish(self._results, self._config)
             for run in self._begun:
+                if changes := earlier.since_previous(run.store, self._results[run]):
+                    run.put_first([Note(changes)])
                 summary = self._results[run].summary
                 rates = {"pass_rate": summary.overall_pass_rate, "avg_score": summary.avg_score}
                 counts = {"total": summary.total_trials, "passed": summary.passed_trials}
@@ -172,14 +187,16 @@ class Session:
             session.exitstatus = pytest.ExitCode.INTERRUPTED
             return []  # type: ignore[return-value]
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
-    def pytest_terminal_summary_before_failures(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
-        terminal.tell_once(terminalreporter, self._results)
-        return (yield)
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_with_the_last_word(self, session: pytest.Session) -> Generator[None]:
+        result = yield
+        if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
+            terminal.conclude(reporter, self._results, self._remarks, session.exitstatus)
+        return result
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         with self._signals.held():
-            terminal.summarize(terminalreporter, self._results, self._remarks)
+            terminal.summarize(terminalreporter, self._results, self._brevity.in_full)
 
     @cached_property
     def _state_dir(self) -> Path | None:
@@ -217,12 +234,25 @@ class Session:
         if most and self._failures >= most and not option("reruns", 0):  # a failure that is run again may not count
             self.stop(f"it stopped after {plural(self._failures, 'failure')}")
 
+    def _read_given_baseline(self, runs: list[Run]) -> str:
+        """The command line's, since one in the suite file may be waiting for this very run. Returns its name."""
+        if (path := self._options.baseline) is None:
+            return ""
+        name = relative(path, self._config.rootpath)
+        for run in (run for run in runs if not run.plan.shard):  # a shard's is read by the merge
+            if earlier.names_a_run(path):
+                self._baselines[run], name = earlier.run_as_baseline(run.store, path.name, run.header)
+            else:
+                self._baselines[run] = baseline_at(path, run.agent.name)
+        return name
+
     def _conclude(self, run: Run) -> RunResult:
         rules, baseline = run.plan.gate, None
         if rules.baseline:
             path = self._options.baseline or absolute(self._base_dir(run), rules.baseline)
             # A shard passes the path on to the merge, which may be on another machine.
-            rules, baseline = replace(rules, baseline=relative(path)), baseline_at(path, run.agent.name)
+            rules = replace(rules, baseline=relative(path))
+            baseline = self._baselines.get(run) or baseline_at(path, run.agent.name)
         return run.conclude(rules, baseline, interrupted=self._interrupted, lenient=self._options.command is not None)
 
     def _hook(self, run: Run, event: str, fields: dict[str, Any]) -> None:

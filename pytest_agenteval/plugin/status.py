@@ -90,7 +90,8 @@ def _nothing_selected(session: pytest.Session, announced: Announcement) -> list[
         session.exitstatus = Status.NO_TESTS_COLLECTED
     if announced.tags is not None and (options.requires_tasks or not session.testscollected):
         tags = f"The tags are: {some(announced.tags, 60)}" if announced.tags else "No task has a tag."
-        return [f"No task was selected. {printable(tags)}"]
+        cause = [f"They were deselected by {' or '.join(announced.left_out_by)}."] if announced.left_out_by else []
+        return [*map(printable, (f"No task was selected. {tags}", *cause))]
     if not options.requires_tasks:
         return []
     if options.config:

@@ -16,25 +16,28 @@ from pytest_agenteval.records.notes import Note
 from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.reports import github
 from pytest_agenteval.reports.safe import one_line
-from pytest_agenteval.reports.terminal import Line, Page
-from pytest_agenteval.reports.wording import STOPPED, why
+from pytest_agenteval.reports.terminal import TONES, Line, Page
+from pytest_agenteval.reports.wording import verdict
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor
-from pytest_agenteval.support.text import plural
+from pytest_agenteval.support.text import percent, plural
 
 NAMES_SUITE = ("-c", "--config", "--agenteval-config")
 # With these, the same command would select other tasks, or delete the run.
 NOT_FOR_RESUMING = ("--cache-clear", "--lf", "--last-failed", "--sw", "--stepwise", "--sw-skip", "--stepwise-skip")
 
 
-def summarize(reporter: pytest.TerminalReporter, results: Results, remarks: list[str]) -> None:
+def summarize(reporter: pytest.TerminalReporter, results: Results, told: set[tuple[str, str]]) -> None:
     config = reporter.config
     page = Page(config.get_terminal_writer().fullwidth, verbose=config.get_verbosity() > 0)
     several_suites = len({run.plan.path for run in results}) > 1
     for run, result in results.items():
         peers = peers_of(run, results)
         reporter.section(f"agenteval: {one_line(result.title)}")
-        write(reporter, page.run(result, _notes(run, result, config)))
+        write(
+            reporter,
+            page.account(result, _notes(run, result, config), {name for key, name in told if key == run.agent.key}),
+        )
         if (
             run.stored
             and not run.gone
@@ -46,18 +49,21 @@ def summarize(reporter: pytest.TerminalReporter, results: Results, remarks: list
             reporter.section(f"agenteval: {one_line(run.plan.name)}, side by side")
             write(reporter, page.agents(peers))
     write(reporter, map(Line, github.annotations(results.values(), config.rootpath)))
-    if remarks and not results:
-        reporter.section("agenteval")
+
+
+def conclude(reporter: pytest.TerminalReporter, results: Results, remarks: list[str], status: int) -> None:
+    """After pytest's own last line, whose count of failed tasks may say the opposite of the gate."""
+    for result in results.values():
+        if (summary := result.summary).gate.checks:
+            planned = summary.total_trials + summary.missing_trials
+            rate = f"{percent(summary.overall_pass_rate)} of {plural(planned, 'trial')}"
+            word = "Gate failed" if summary.status == "skipped" else verdict(summary)
+            text = f"{word.upper()}: {one_line(result.title)}" + (f", {rate} passed" if summary.total_trials else "")
+            otherwise = (
+                f". The exit status is {int(status)} for other reasons" if summary.gate.passed and status else ""
+            )
+            write(reporter, [Line(text + otherwise, TONES[summary.gate.passed], bold=True)])
     write(reporter, map(Line, remarks))
-
-
-def tell_once(reporter: pytest.TerminalReporter, results: Results) -> None:
-    """Tasks were reported with an error before it was known that every trial would have it."""
-    by_key = {run.agent.key: result for run, result in results.items() if result.summary.status == "incomplete"}
-    for report in reporter.stats.get("failed", ()):
-        key, task_id = getattr(report, "agenteval_task", ("", ""))
-        if (result := by_key.get(key)) and why(result.trials_of(task_id), result.summary) == STOPPED:
-            report.longrepr = STOPPED
 
 
 def write(reporter: pytest.TerminalReporter, lines: Iterable[Line]) -> None:

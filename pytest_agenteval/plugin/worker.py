@@ -11,7 +11,6 @@ from typing import Any
 import pytest
 from _pytest.logging import LogCaptureHandler
 
-from pytest_agenteval.engine import capture
 from pytest_agenteval.engine.capture import Router
 from pytest_agenteval.engine.conversation import converse
 from pytest_agenteval.engine.runtime import Runtime
@@ -20,11 +19,20 @@ from pytest_agenteval.engine.series import Series, Turns
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.ahead import Lookahead
 from pytest_agenteval.plugin.channel import RemoteSession
+from pytest_agenteval.plugin.debugger import Debugger
 from pytest_agenteval.plugin.function import is_skip
 from pytest_agenteval.plugin.host import Host
 from pytest_agenteval.plugin.items import Case
 from pytest_agenteval.plugin.options import TRIAL_INDEX
-from pytest_agenteval.plugin.outcome import Outcome, TaskFailed, explain_test, failure_of, mask, outcome_of
+from pytest_agenteval.plugin.outcome import (
+    Outcome,
+    TaskFailed,
+    explain_test,
+    failure_of,
+    mask,
+    outcome_of,
+    users_frames,
+)
 from pytest_agenteval.plugin.selection import cases_in
 from pytest_agenteval.plugin.signals import Signals
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
@@ -35,6 +43,7 @@ from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.suite.keys import Keys
 from pytest_agenteval.suite.settings import Hooks
+from pytest_agenteval.support.debugging import debugging
 from pytest_agenteval.support.garbage import seldom_collected
 from pytest_agenteval.support.imports import importing_from
 from pytest_agenteval.support.loop import BackgroundLoop
@@ -63,7 +72,7 @@ class Worker:
         self._at_work: SuiteFiles | None = None
         self._until_another_suite = contextlib.ExitStack()
         self._while_replaying = self._until_the_end.enter_context(contextlib.ExitStack())
-        self._lookahead = Lookahead()
+        self._lookahead, self._debugger = Lookahead(), Debugger(self._config)
         if isinstance(host, RemoteSession):
             host.on_share = lambda positions: self._lookahead.follow([session.items[each] for each in positions])
             host.on_stop = self._stop
@@ -73,7 +82,11 @@ class Worker:
 
     def outcome_of(self, series: Series, trials: list[Trial]) -> Outcome:
         return outcome_of(
-            series.job, trials, series.runtime.redactor, in_full=self._config.getoption("verbose", 0) >= 2
+            series.job,
+            trials,
+            series.runtime.redactor,
+            in_full=self._config.getoption("verbose", 0) >= 2,
+            tell_passes=not {"P", "A"}.isdisjoint(self._config.getoption("reportchars", "")),
         )
 
     @pytest.hookimpl(wrapper=True)
@@ -117,7 +130,10 @@ class Worker:
         self._router.attach()
         series = case.series or self._start(item, case, *self._ready.pop(item))
         if not self._stopped:
-            serve(series.inbox)
+            with self._debugger.parked():
+                serve(series.inbox)
+        if debugging.was_quit:
+            pytest.exit("Quitting debugger")
         if self._schedulers[case.files].has_backlog:
             self._loop.give_way()
         case.series = None
@@ -129,7 +145,7 @@ class Worker:
         if outcome.raised:
             raise outcome.raised
         if outcome.failure:
-            raise TaskFailed(outcome).with_traceback(outcome.unmet)
+            raise TaskFailed(outcome).with_traceback(outcome.frames)
         if refusal == "session stopped":
             self._session.shouldstop = self._session.shouldstop or "the evaluation was stopped"
         if refusal:
@@ -152,10 +168,6 @@ class Worker:
         for runtime in self._runtimes.values():
             if (masked := runtime.redactor.text(text := str(warning_message.message))) != text:
                 warning_message.message = masked
-
-    def pytest_enter_pdb(self) -> None:
-        """At a `breakpoint()` in a trial, the debugger's output must reach the terminal."""
-        capture.current.set(None)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
@@ -191,6 +203,7 @@ class Worker:
             worker=getattr(self._config, "workerinput", {}).get("workerid", ""),
             replay=files.options.replay,
             resuming=bool(files.options.resume),
+            runs_all_code=self._config.getoption("usepdb", False) and not files.options.replay,
             keep_workspaces=files.options.keep_workspaces,
         )
 
@@ -245,9 +258,11 @@ class Worker:
         self._find_footing()
         self._outcomes[item] = outcome = self.outcome_of(series, trials)
         if test := self._cases[item].test:
-            outcome.raised, outcome.unmet = test.conclude(trials, has_failed=bool(outcome.failure))
+            outcome.raised, outcome.frames = test.conclude(trials, has_failed=bool(outcome.failure))
             if outcome.raised and is_skip(outcome.raised):
                 return
+        elif outcome.failure and series.raised:
+            outcome.cause, outcome.frames = series.raised, users_frames(series.raised)
         if outcome.failure and not any(mark.name in ("xfail", "flaky") for mark in item.iter_markers()):
             series.run.task_failed()
 
@@ -264,7 +279,9 @@ class Worker:
             report.duration = outcome.seconds
             error = call.excinfo and call.excinfo.value
             is_strict_xpass = report.failed and not error
-            if case.test and (hasattr(report, "wasxfail") or is_strict_xpass or (report.skipped and outcome.raised)):
+            if (case.test or case.entry.task.xfail) and (
+                hasattr(report, "wasxfail") or is_strict_xpass or (report.skipped and outcome.raised)
+            ):
                 if not is_rerun:
                     self._host.run(case.run_key).skip(case.task_id)
             elif call.excinfo and (isinstance(error, TaskFailed) or error is outcome.raised):

@@ -145,7 +145,7 @@ class Summary:
     models: dict[str, Usage] = field(default_factory=dict)  # of observed calls
     skipped_tasks: list[str] = field(default_factory=list)  # selected, and left out of every figure
     skipped_tags: list[str] = field(default_factory=list)  # of those
-    skipped_tests: int = 0  # how many of those are test functions
+    skipped_tests: int = 0  # how many of those are test functions, or have `skip` or `xfail`
     unseen_files: list[str] = field(default_factory=list)  # not collected; each counts as one in `suite_tasks`
     doubts: list[Note] = field(default_factory=list)  # about the graders
     picked_for_failing: bool = False  # as by --lf
@@ -165,6 +165,9 @@ class RunHeader:
     started_at: str = ""
     finished_at: str = ""
     duration_ms: int = 0
+    commit: str = ""
+    branch: str = ""
+    label: str = ""
 
 
 @dataclass

@@ -39,6 +39,7 @@ def inside(path: str) -> str:
     return path
 
 
+Reason = Annotated[str, AfterValidator(lambda text: "" if text.strip().lower() in ("false", "no", "") else text)]
 InsidePath = Annotated[Name, AfterValidator(inside)]
 Trials = Annotated[int, Field(ge=0, le=limits.TRIALS_PER_TASK)]
 # Kept as typed, with its lines, until the type that it belongs to validates it.
@@ -160,6 +161,9 @@ class Task(Defaults):
     input: TaskInput = TaskInput()
     expected: Expected = Expected()
     metadata: dict[str, TextOrData] = field(default_factory=dict)
+    skip: Reason = ""
+    xfail: Reason = ""
+    extra_graders: list[GraderSpec] = field(default_factory=list)
     step_limit: Count | None = None
     examples: list[Example] = field(default_factory=list)
     tool_results: dict[str, list[ToolResult]] = field(default_factory=dict)

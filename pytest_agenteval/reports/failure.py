@@ -1,5 +1,6 @@
-"""What a failed item shows. It is written for the author of the YAML, so it has no traceback."""
+"""What a failed item shows. With `in_full`, it is also the whole account of any task."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports import diff
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.reports.wording import STOPPED, grade_status, grader_name
+from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.text import clip, plural, some
 
 MOST_CHARACTERS = 600
@@ -63,12 +65,15 @@ class _Writer:
         self.lines += ["", f"{numbers}: {trial.status}{score}"]
         for label, text in _exchange(task, trial):
             self.field(label, text)
-        if trial.passed:
+        if trial.passed and not self.in_full:
             return
         for grade in trial.grades:
             self.field(
                 f"{grader_name(grade)} {grade_status(grade)}", grade.error or grade.reason or "no reason given", room=3
             )
+        if any(grade.grader_type == "llm" and not grade.passed for grade in trial.grades):
+            for path, value in _judges_context(task, trial):
+                self.field(f"the judge was given {path}", value)
         if trial.error and not any(grade.error and grade.error in trial.error for grade in trial.grades):
             self.field("error", STOPPED if trial.stopped_run else trial.error, room=3)
         elif trial.status == "failed" and all(grade.passed for grade in trial.grades):
@@ -89,3 +94,11 @@ def _exchange(task: dict[str, Any], trial: Trial) -> Iterator[tuple[str, str]]:
         opening &= step.type == "input"
         if not opening and step.role != "system":
             yield labels.get(step.type, step.role), step.content
+
+
+def _judges_context(task: dict[str, Any], trial: Trial) -> Iterator[tuple[str, str]]:
+    given = (each.get("config", {}).get("context") or [] for each in task.get("graders", ()))
+    for path in dict.fromkeys(path for paths in given for path in ([paths] if isinstance(paths, str) else paths)):
+        with contextlib.suppress(LookupError):
+            source = (jsondata.plain(trial.agent_output) or {}) | {"task": task}
+            yield path, jsondata.as_text(jsondata.lookup(source, path))

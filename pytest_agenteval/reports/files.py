@@ -1,5 +1,7 @@
 """Writes a run's reports to its output folder."""
 
+import contextlib
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -34,7 +36,10 @@ def write_reports(run: RunResult, peers: Sequence[RunResult], formats: Collectio
         # A shard's JSON report is what the merge reads.
         if kind in formats or "all" in formats or (kind == "json" and run.summary.shard):
             files[folder / f"{stem}.{suffix}"] = render(kind, run, peers)
-    written, notes = [], []
+    written, notes, new = [], [], [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
+    with contextlib.suppress(OSError):
+        for top in new[-1:]:
+            write_atomically(top / ".gitignore", [b"# Made by pytest-agenteval.\n*\n"])
     for path, chunks in files.items():
         name = min(relative(path), str(path), key=len)
         try:

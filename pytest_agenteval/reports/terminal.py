@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from pytest_agenteval.analysis.summary import latencies
@@ -14,6 +14,7 @@ from pytest_agenteval.support.text import clip, duration, some
 
 Colour = Literal["red", "green", "yellow", ""]
 MOST_ROWS = 30
+MOST_TASKS = 15
 TONES: dict[bool | None, Colour] = {True: "green", False: "red", None: "yellow"}
 
 
@@ -28,13 +29,19 @@ class Page:
         self.width, self.verbose = max(width - 1, 40), verbose
 
     def run(self, run: RunResult, notes: Mapping[Note, int] | None = None) -> Iterator[Line]:
+        yield from self.account(run, notes)
+        if run.summary.gate.checks and run.summary.status != "skipped":
+            yield Line(wording.verdict(run.summary).upper(), TONES[run.summary.gate.passed], bold=True)
+
+    def account(self, run: RunResult, notes: Mapping[Note, int] | None, told: Collection[str] = ()) -> Iterator[Line]:
+        """All but the verdict. The failures of the tasks in `told` have been shown already."""
         summary = run.summary
         if summary.status == "skipped":
             yield from self.paragraph(f"skipped: {summary.reason}", "yellow")
             yield from self.checks([check for check in summary.gate.checks if check.passed is False])
             return
         yield Line(f"run {run.header.id[:8]}: {wording.scope(summary)}, {duration(run.header.duration_ms)}")
-        yield from self._tasks(run)
+        yield from self._tasks(run, told)
         if summary.tags:
             yield from self.table(wording.tag_rows(summary), "<>>>", most=MOST_ROWS)
         if summary.comparison:
@@ -42,11 +49,10 @@ class Page:
         yield Line()
         flaky = [("flaky", some(summary.flaky_tasks))] if summary.flaky_tasks else []
         for label, text in (*wording.figures(summary), *flaky):
-            yield Line(printable(f"{label:<11}{text}"))
+            if label not in wording.repeats(summary):
+                yield Line(printable(f"{label:<11}{text}"))
         yield from self.notes(Counter(summary.doubts) if notes is None else notes)
         yield from self.checks(summary.gate.checks)
-        if summary.gate.checks:
-            yield Line(wording.verdict(summary).upper(), TONES[summary.gate.passed], bold=True)
 
     def checks(self, checks: Sequence[Check]) -> Iterator[Line]:
         yield from [Line()] if checks else []
@@ -71,6 +77,7 @@ class Page:
         yield Line()
         for sentence, _ in wording.against_first(runs):
             yield from self.paragraph(sentence)
+        yield from self.table(wording.differing_rows(runs), "<" + ">" * len(runs), most=MOST_TASKS)
 
     def table(self, rows: wording.Rows, align: str, most: int | None = None) -> Iterator[Line]:
         if len(rows) < 2:
@@ -86,10 +93,13 @@ class Page:
         first, *rest = printable(text).split("\n")
         return [Line(each, colour) for each in (first, *(textwrap.indent(line, " " * indent) for line in rest))]
 
-    def _tasks(self, run: RunResult) -> Iterator[Line]:
+    def _tasks(self, run: RunResult, told: Collection[str]) -> Iterator[Line]:
         rows = [["task", "pass", "fail", "err", "score", "p50", "steps", "why"]]
-        shown = [task for task in run.tasks if self.verbose or (task.trials and not task.passed)]
-        for task in shown:
+        shown = [
+            task for task in run.tasks if self.verbose or (task.trials and not task.passed and task.id not in told)
+        ]
+        most = len(shown) if self.verbose else MOST_TASKS
+        for task in shown[:most]:
             steps = f"{sum(trial.step_count for trial in task.trials) / (len(task.trials) or 1):.3g}"
             limit = f"/{task.task['step_limit']}" if "step_limit" in task.task else ""
             why = (
@@ -101,7 +111,14 @@ class Page:
             # A test's name says more than its file's, and there is seldom room for both.
             name = task.id.partition("::")[2] if "is_test" in task.task else task.id
             rows.append([name, *numbers, f"{task.score:.2f}", duration(latencies(task.trials)[0]), steps + limit, why])
-        if all(row[6] in ("0", "1") for row in rows[1:]):
-            yield from self.table([row[:6] + row[7:] for row in rows], "<>>>>><")
-        else:
-            yield from self.table(rows, "<>>>>>><")
+        # The reason needs the room more than a figure that tells nothing.
+        idle = {
+            3: not any(task.count("error") for task in shown) and not self.verbose,
+            4: all(abs(task.score - task.passes / task.planned) < 0.005 for task in shown) and not self.verbose,
+            5: not self.verbose,
+            6: all(row[6] in ("0", "1") for row in rows[1:]),
+        }
+        kept = [column for column in range(len(rows[0])) if not idle.get(column)]
+        yield from self.table([[row[column] for column in kept] for row in rows], f"<{'>' * (len(kept) - 2)}<")
+        if len(shown) > most:
+            yield Line(f"... and {len(shown) - most:,} more; use -v to see all")

@@ -83,6 +83,17 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "cached", f"{replies}; this run spent {dollars(s.spent.estimated_cost_usd)}"
 
 
+def repeats(summary: Summary) -> set[str]:
+    """The labels of the figures that only say the pass rate again."""
+    rate = summary.overall_pass_rate
+    figures = {
+        "score": [summary.avg_score],
+        "pass@k": summary.pass_at_k.values(),
+        "pass^k": summary.pass_power_k.values(),
+    }
+    return {label for label, values in figures.items() if all(abs(value - rate) < 0.0005 for value in values)}
+
+
 def status(task: TaskResult) -> str:
     if task.passed:
         return "passed"
@@ -118,7 +129,7 @@ def why(trials: Sequence[Trial], summary: Summary | None = None) -> str:
             return STOPPED if trial.stopped_run or (summary and is_told(trial, summary)) else trial.error
         if trial.status == "failed":
             reasons = (f"{grader_name(each)}: {each.reason or each.error}" for each in trial.grades if not each.passed)
-            return next(reasons, f"the score {trial.score:.2f} is below pass_threshold")
+            return next(reasons, f"the score {trial.score:.2f} is below pass_threshold").partition("\n")[0]
     return ""
 
 
@@ -168,6 +179,24 @@ def agent_rows(runs: Sequence[RunResult]) -> Rows:
             ]
         )
     return rows
+
+
+def differing_rows(runs: Sequence[RunResult]) -> Rows:
+    """The tasks on which agents differ, the widest gap first."""
+    by_task: dict[str, list[TaskResult | None]] = {}
+    for position, run in enumerate(runs):
+        for task in run.tasks:
+            by_task.setdefault(task.id, [None] * len(runs))[position] = task
+
+    def gap(name: str) -> float:
+        rates = [task.passes / task.planned for task in by_task[name] if task]
+        return max(rates) - min(rates)
+
+    rows = [
+        [name, *(f"{task.passes}/{task.planned}" if task else "-" for task in by_task[name])]
+        for name in sorted(filter(gap, by_task), key=gap, reverse=True)
+    ]
+    return [["they differ on", *map(name_of, runs)], *rows]
 
 
 def against_first(runs: Sequence[RunResult]) -> Iterator[tuple[str, Comparison]]:

@@ -19,9 +19,15 @@ JSON_COLUMNS = ("agent_config", "task_results", "summary")
 
 
 def find(runs: Sequence[StoredRun], reference: str, suite: str | None) -> StoredRun:
-    """The run with this id or prefix. `last` is the newest, of `suite` if one is given."""
-    if reference == "last":
-        matches = [run for run in runs if suite in (None, run.header.suite_name)][:1]
+    """The run with this id or prefix. `last` is the newest, of `suite` if one is given.
+
+    `previous` is the run before that, of the same suite and agent.
+    """
+    if is_relative := reference in ("last", "previous"):
+        matches = [run for run in runs if suite in (None, run.header.suite_name)]
+        names = [(run.header.suite_name, run.header.agent_name) for run in matches]
+        alike = [run for run, name in zip(matches, names, strict=True) if name == names[0]]
+        matches = alike[:1] if reference == "last" else alike[1:2]
     else:
         matches = [run for run in runs if reference and run.header.id.startswith(reference)]
     if len(matches) == 1:
@@ -29,9 +35,7 @@ def find(runs: Sequence[StoredRun], reference: str, suite: str | None) -> Stored
     if matches:
         problem = f"{reference!r} is the start of several run ids"
     else:
-        problem = f"there is no run {reference!r}" + (
-            f" of the suite {suite!r}" if suite and reference == "last" else ""
-        )
+        problem = f"there is no run {reference!r}" + (f" of the suite {suite!r}" if suite and is_relative else "")
     lines = [
         f"\n  {run.header.id}  {run.header.suite_name}  {run.header.started_at[:19]}  {run.status}"
         for run in (matches or runs)[:20]

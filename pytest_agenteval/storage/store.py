@@ -135,6 +135,13 @@ class Store:
         keys = (run_id,) if task_id is None else (run_id, task_id)
         return (jsondata.parse(row[0]) for row in self._db.execute(f"{query} ORDER BY task_id, trial_index", keys))
 
+    def counts(self, run_id: str) -> dict[str, tuple[int, int, int]]:
+        """Each task's passes, errors and trials, without the cost of loading them."""
+        query = """SELECT task_id, sum(status = 'passed'), sum(status = 'error'), count(*) FROM (
+            SELECT task_id, json_extract(CAST(record AS TEXT), '$.status') AS status FROM trials WHERE run_id = ?)
+            GROUP BY task_id"""
+        return {row[0]: row[1:] for row in self._db.execute(query, (run_id,))}
+
     def forget_trial(self, key: TrialKey) -> None:
         self._db.execute(f"DELETE FROM trials WHERE {OF_TRIAL}", key)
 

@@ -28,14 +28,26 @@ SUFFIXES = (*TABLES, ".jsonl", ".ndjson")
 STANDARD = ("id", "name", "prompt", "expected", "tags", "system")
 # Column names that ask for more than metadata, and the key that each stands for.
 NEEDS_TEMPLATE = {
-    **{key: key for key in keys_of(Task) - {*STANDARD, "metadata"}},
+    **{key: key for key in keys_of(Task) - {*STANDARD, "metadata", "skip", "xfail"}},
     **{key: f"input.{key}" for key in ("messages", "params")},
     **{f"expected{joint}{key}": f"expected.{key}" for key in ("json", "fields", "tool_calls") for joint in "._"},
     "tool_calls": "expected.tool_calls",
 }
 # The keys of a task, and of its graders' settings, that take a list or a mapping and never text.
 TAKE_DATA = {
-    *("input", "expected", "graders", "turns", "user", "examples", "metadata", "tool_results", "workspace", "files"),
+    *(
+        "input",
+        "expected",
+        "graders",
+        "extra_graders",
+        "turns",
+        "user",
+        "examples",
+        "metadata",
+        "tool_results",
+        "workspace",
+        "files",
+    ),
     *("messages", "params", "fields", "tool_calls", "arguments", "config", "checks", "when"),
 }
 # These take text too, so a cell is data only if it reads as such.

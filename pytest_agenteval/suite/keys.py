@@ -19,7 +19,7 @@ from pytest_agenteval.support.targets import is_ours, source_digests
 T = TypeVar("T")
 ORIGIN = re.compile(r"https?://[^/\s]+")
 # Changing these changes no trial's outcome, so a resumed run keeps the trials.
-LABELS = ("name", "tags", "trials_per_task", "min_pass_rate", "file", "line")
+LABELS = ("name", "tags", "trials_per_task", "min_pass_rate", "xfail", "file", "line")
 
 
 def may_be_stale(job: Job, settings: Settings) -> bool:

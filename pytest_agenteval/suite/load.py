@@ -263,7 +263,8 @@ def _entry(data: Any, place: Place, suite: Suite, problems: Problems, trials: in
     inherited = {key: getattr(defaults, key) for key in INHERITED if data.get(key) is None}
     # As in AgentEval, no graders and 0 trials both mean "the suite's".
     count = trials or task.trials_per_task or defaults.trials_per_task or 1
-    whole = dataclasses.replace(task, trials_per_task=count, graders=task.graders or defaults.graders, **inherited)
+    graders = (task.graders or defaults.graders) + task.extra_graders
+    whole = dataclasses.replace(task, trials_per_task=count, graders=graders, extra_graders=[], **inherited)
     return Entry(whole, place, inherits_graders=not task.graders)
 
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from typing import Any, TypeVar
 
 from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.support.debugging import debugging
 
 T = TypeVar("T")
 # A coroutine has this long to tidy up after its timeout. Then it is cancelled with this message, and left behind.
@@ -31,8 +32,8 @@ class Clock:
         self._time_paused = 0.0
 
     def now(self) -> float:
-        """Seconds that stand still during a pause."""
-        return (self._paused_at if self._pauses else seconds()) - self._time_paused
+        """Seconds that stand still during a pause, and while someone is debugging."""
+        return (self._paused_at if self._pauses else seconds()) - self._time_paused - debugging.seconds
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

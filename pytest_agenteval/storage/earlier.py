@@ -1,0 +1,73 @@
+"""What a run is set beside: the one before it, or the one that is named as its baseline."""
+
+import re
+import sqlite3
+from pathlib import Path
+
+from pytest_agenteval.analysis.comparison import tallies
+from pytest_agenteval.analysis.gate import Baseline, KnownBaseline
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.results import RunHeader, RunResult, task_passes
+from pytest_agenteval.storage import history
+from pytest_agenteval.storage.store import Store, StoredRun
+from pytest_agenteval.support.text import percent, plural, some
+
+RUN = re.compile(r"last|previous|[0-9a-f][0-9a-f-]{3,35}")
+MOST_LOOKED_AT = 20
+
+
+def names_a_run(path: Path) -> bool:
+    return RUN.fullmatch(path.name) is not None and not path.exists()
+
+
+def run_as_baseline(store: Store, reference: str, header: RunHeader) -> tuple[Baseline, str]:
+    """This agent's part in that run, and the run's id."""
+    try:
+        runs = [run for run in store.runs() if run.header.id != header.id]
+        named = history.find(runs, reference, header.suite_name)
+        beside = (run for run in runs if (run.batch, run.suite) == (named.batch, named.suite))
+        run = next((run for run in beside if run.header.agent_name == header.agent_name), named)
+        if run.status != "complete":
+            raise EvalError(f"the run {run.header.id[:8]} is {run.status}")
+    except EvalError as error:
+        return f"no usable baseline: {error}", reference
+    is_anothers = run.header.agent_name != header.agent_name
+    remark = f"this baseline is of the agent {run.header.agent_name!r}" if is_anothers else ""
+    return KnownBaseline(tallies(history.load(store, run).tasks), remark), named.header.id
+
+
+def since_previous(store: Store, now: RunResult) -> str:
+    """What has changed since these tasks last ran. It is no test of significance, and gates nothing."""
+    tasks = {task.id: task for task in now.tasks if task.trials}
+    try:
+        found = _previous(store, now.header, set(tasks))
+    except (EvalError, sqlite3.Error):
+        return ""
+    if found is None:
+        return ""
+    run, then = found
+    both = [task for name, task in tasks.items() if name in then]
+    passed = {t.id: task_passes(*then[t.id], t.task.get("min_pass_rate", 1.0)) for t in both}
+    rate_then = sum(then[t.id][0] for t in both) / sum(then[t.id][2] for t in both)
+    rate_now = sum(t.passes for t in both) / sum(t.planned for t in both)
+    broke, fixed = ([t.id for t in both if passed[t.id] == was != t.passed] for was in (True, False))
+    scope = f" on {plural(len(both), 'task')}" if len(both) < len(tasks) else ""
+    lines = [f"since run {run.header.id[:8]}: {percent(rate_then)} -> {percent(rate_now)}{scope}"]
+    lines += [f"{len(ids):,} {word}: {some(ids, 5)}" for word, ids in (("broke", broke), ("fixed", fixed)) if ids]
+    return "\n".join(lines) if broke or fixed else f"{lines[0]}; no task broke or was fixed"
+
+
+def _previous(
+    store: Store, header: RunHeader, ids: set[str]
+) -> tuple[StoredRun, dict[str, tuple[int, int, int]]] | None:
+    """The newest that has most of these tasks, so that a quick run of one task does not become the yardstick."""
+    names = header.suite_name, header.agent_name
+    runs = [run for run in store.runs() if (run.header.suite_name, run.header.agent_name) == names]
+    for run in [run for run in runs if run.status == "complete" and run.header.id != header.id][:MOST_LOOKED_AT]:
+        skipped = set(run.summary.skipped_tasks if run.summary else ())
+        counts = {
+            name: each for name, each in store.counts(run.header.id).items() if name in ids and name not in skipped
+        }
+        if len(counts) * 2 > len(ids):
+            return run, counts
+    return None
