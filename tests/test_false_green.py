@@ -63,6 +63,7 @@ def test_each_agent_has_its_own_baseline_and_anothers_is_pointed_out(project):
     assert "--agent small" in hints
     assert "--agent large" in hints
 
+    project.run()
     assert "--agent" in project.cli("baseline", "last", "-o", "base.json").output
     project.cli("baseline", "last", "-o", "base-{{.Agent}}.json")
     project.cli("baseline", "last", "--agent", "small", "-o", "base.json")

@@ -214,7 +214,7 @@ def test_several_agents_run_side_by_side(project, workers):
 
     result.assert_outcomes(passed=6, failed=6)
     result.stdout.fnmatch_lines(
-        ["large * 100.0% *", "small * 0.0% *", "small against large: regressed*", "FAILED *good-0@small*"]
+        ["large * 100.0% *", "small * 0.0% *", "small against large: regressed*", "good-0 * 1/1 * 0/1"]
     )
     assert [project.summary(f"results/{name}")["passed_trials"] for name in ("large", "small")] == [6, 0]
 

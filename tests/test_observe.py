@@ -366,3 +366,48 @@ def test_a_stream_reads_as_the_plain_reply_and_no_shorter_part_of_it_is_whole(ap
         assert (streamed.reply.calls, question.usage(streamed)) == (plain.reply.calls, question.usage(plain))
     cuts = (question.answer(text[:end], "text/event-stream", has_ended=False) for end in range(0, len(text) - 3, 7))
     assert not any(answer.is_whole for answer in cuts)
+
+
+def test_a_thread_that_outlives_its_timeout_makes_no_more_calls(project):
+    source = """
+    import time
+    def answer(prompt):
+        while not os.path.exists("over"):
+            time.sleep(0.01)
+        try:
+            ask("too late")
+        finally:
+            open("tried", "w").close()
+    """
+    by_hand(project, source, execution={"timeout": "50ms"})
+    project.write(
+        "test_later.py",
+        """
+        import os, time
+        def test_later():
+            open("over", "w").close()
+            while not os.path.exists("tried"):
+                time.sleep(0.01)
+        """,
+    )
+
+    project.start().communicate()
+
+    assert (project.totals(), project.calls()) == ((0, 0, 1), 0)
+
+
+def test_the_users_own_app_is_never_skipped_for_a_stored_reply(project, monkeypatch):
+    source = """
+    def app(environ, start):
+        start("200 OK", [])
+        return [b'{"choices": [{"message": {"content": "%s"}}]}' % ask(os.environ["SAY"]).encode()]
+    def answer(prompt):
+        own = httpx.Client(transport=httpx.WSGITransport(app))
+        reply = own.post("http://app/v1/chat/completions", json={"messages": []}).json()
+        return reply["choices"][0]["message"]["content"]
+    """
+    by_hand(project, source)
+
+    statuses = [(monkeypatch.setenv("SAY", word), project.run().ret)[1] for word in ("yes", "broken")]
+
+    assert (statuses, project.summary()["usage"]["calls"]) == ([0, 1], 1)

@@ -88,13 +88,13 @@ def test_tables_fit_the_width_and_line_up_chinese(project, monkeypatch):
     project.suite([task("中文" * 40, "no"), task("short", "no"), task("fine")])
 
     def rows(*options):
-        lines = project.run(*options).outlines
+        lines = project.run("--tb=no", *options).outlines
         start = next(n for n, line in enumerate(lines) if line.startswith("task "))
         return lines[start + 1 : lines.index("", start)]
 
     assert len(failed := rows()) == 2
     assert all(cell_len(row) <= 70 for row in failed)
-    assert len({cell_len(row.partition("0.00")[0]) for row in failed}) == 1
+    assert len({cell_len(row.partition("exact_match")[0]) for row in failed}) == 1
     assert len(rows("-v")) == 3
 
 
@@ -172,7 +172,7 @@ def test_the_live_line_moves_on_a_terminal_and_is_in_no_log(project, monkeypatch
 
         eventually(lambda: has_shown(b"2/3 trials | 50.0% passed | spend unknown", b"left"))
         server.closing.set()
-        eventually(lambda: has_shown(b"short test summary"))
+        eventually(lambda: has_shown(b"pass rate"))
         process.wait(30)
 
     assert b"trials |" not in seen.partition(b"FAILURES")[2]

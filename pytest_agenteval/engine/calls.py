@@ -105,8 +105,8 @@ class Calls:
     def count_own_calls(self, reported: list[Usage]) -> None:
         """Those that were not seen. With nothing reported, the usage is unknown."""
         for each in reported or [Usage.of_call(None)]:
-            usage = self._count(Reply(value=None, latency=0.0, usage=each), True, seconds(), cached=False)
-            self.run.answered(self.claim, OWN_CODE, usage.estimated_cost_usd, "", None)
+            usage = self._count(Reply(value=None, latency=0.0, usage=each), True, seconds(), cached=self.runtime.replay)
+            self.run.answered(self.claim, OWN_CODE, 0.0 if self.runtime.replay else usage.estimated_cost_usd, "", None)
 
     @property
     def _is_reusable(self) -> bool:

@@ -59,7 +59,7 @@ class Context:
         self.models: dict[str, Usage] = {}
         self.observer: Observer | None = None
         if self.job.is_observed:
-            self.observer = Observer(calls, self.shared(BackgroundLoop), has_own_turn=thread.is_borrowed)
+            self.observer = Observer(calls, self.shared(BackgroundLoop), thread)
         self._thread, self._caller = thread, self.job.agent
 
     @property

@@ -12,7 +12,6 @@ from pytest_agenteval.records.notes import ObserveWarning
 from pytest_agenteval.records.output import AgentOutput
 from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.support import jsondata
-from pytest_agenteval.support.clock import TimedOut
 
 NOTHING_SEEN = ObserveWarning.note(
     "an observed trial made no model call that could be seen, so its tool calls and usage are unknown unless it"
@@ -34,10 +33,8 @@ async def watching(context: Context, seen: list[Seen]) -> AsyncIterator[None]:
         with wrapped(observer):
             yield
     except asyncio.CancelledError:
-        observer.was_cut_off = True  # its thread may live on, and must not go on spending
         raise
-    except BaseException as error:
-        observer.was_cut_off = isinstance(error.__cause__, TimedOut)
+    except BaseException:
         if not observer.refusal:
             raise
     finally:

@@ -191,6 +191,7 @@ class Planner:
         elif is_cached:
             yield StaleReplyWarning.note(f"cached replies may be stale: {why}")
         if self._options.resume:
+            why = "its code may have changed. A new run would see that" if job.is_observed else why
             yield StaleReplyWarning.note(f"the trials and replies that the run already has are kept, though {why}")
 
 

@@ -128,9 +128,15 @@ def why(trials: Sequence[Trial], summary: Summary | None = None) -> str:
         if trial.status == "error":
             return STOPPED if trial.stopped_run or (summary and is_told(trial, summary)) else trial.error
         if trial.status == "failed":
-            reasons = (f"{grader_name(each)}: {each.reason or each.error}" for each in trial.grades if not each.passed)
-            return next(reasons, f"the score {trial.score:.2f} is below pass_threshold").partition("\n")[0]
+            reasons = (f"{grader_name(each)}: {_gist(each)}" for each in trial.grades if not each.passed)
+            return next(reasons, f"the score {trial.score:.2f} is below pass_threshold")
     return ""
+
+
+def _gist(grade: GradeRecord) -> str:
+    """These two put a table or a place below their first line."""
+    text = grade.reason or grade.error
+    return text.partition("\n")[0] if grade.grader_type in ("tool_calls", "assert") else text
 
 
 def tag_rows(summary: Summary) -> Rows:

@@ -50,12 +50,19 @@ class TrialThread:
     def __init__(self, idle: list[Inbox], inbox: Inbox | None = None, *, has_own_loop: bool = False) -> None:
         self.has_own_loop = has_own_loop  # on which the user's coroutines must run too
         self._idle, self._inbox, self.is_borrowed = idle, inbox, inbox is not None
+        self._unfinished: list[object] = []
         self._variables: contextvars.Context | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a function is still running, perhaps long after its trial has given up on it."""
+        return bool(self._unfinished)
 
     async def call(self, function: Callable[[], Any]) -> Any:
         inbox = self._inbox = self._inbox or (self._idle.pop() if self._idle else _start_thread())
         variables = self._variables = contextvars.copy_context() if self._variables is None else self._variables
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = asyncio.get_running_loop().create_future()
+        self._unfinished.append(outcome)
         inbox.put(lambda: self._work(variables, function, outcome))
         try:
             value, error = await outcome
@@ -83,6 +90,8 @@ class TrialThread:
             if self.is_borrowed and isinstance(error, KeyboardInterrupt):
                 raise
             result = None, error
+        finally:
+            self._unfinished.remove(outcome)
         with contextlib.suppress(RuntimeError):  # the loop is closed
             outcome.get_loop().call_soon_threadsafe(_deliver, outcome, result)
 

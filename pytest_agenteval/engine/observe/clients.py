@@ -26,13 +26,14 @@ from pytest_agenteval.support.imports import is_library
 # These describe the bytes on the wire, and the agent is handed them decoded.
 WIRE_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 _at_work: list[Observer] = []
+_left_behind: list[Observer] = []
 _unwrap = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def wrapped(observer: Observer) -> Iterator[None]:
     """Called on the trials' loop."""
-    if not _at_work:
+    if not (_at_work or _left_behind):
         for library in _libraries():
             _unwrap.enter_context(_replaced(library.Client, _sync_send, library))
             _unwrap.enter_context(_replaced(library.AsyncClient, _async_send, library))
@@ -41,7 +42,10 @@ def wrapped(observer: Observer) -> Iterator[None]:
         yield
     finally:
         _at_work.remove(observer)
-        if not _at_work:
+        # A thread cannot be stopped at its timeout. For as long as it lives, its calls have to be refused.
+        observer.was_cut_off = observer.thread.is_busy
+        _left_behind[:] = [each for each in (*_left_behind, observer) if each.was_cut_off and each.thread.is_busy]
+        if not (_at_work or _left_behind):
             _unwrap.close()
 
 
@@ -66,13 +70,15 @@ def _replaced(client: Any, wrap: Callable[..., Any], library: ModuleType) -> Ite
 def _sync_send(original: Any, library: ModuleType, is_live: Callable[[], bool]) -> Any:
     def send(client: Any, request: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        observer, question, refusal = _look_at(request, library) if is_live() else (None, None, "")
+        observer, question, refusal = _look_at(client, request, library) if is_live() else (None, None, "")
         if not (observer and question):
             return _refused(library, request, refusal) if refusal else original(client, request, **options)
         call = observer.begin(question, request.headers.get("anthropic-beta", "")).result()
-        return _without_server(library, request, call) or _watch(
-            library, observer, call, original(client, request, **options)
-        )
+        if stand_in := _without_server(library, request, call):
+            return stand_in
+        with _counting_a_loss(library, observer, call):
+            response = original(client, request, **options)
+        return _watch(library, observer, call, response)
 
     return send
 
@@ -80,26 +86,29 @@ def _sync_send(original: Any, library: ModuleType, is_live: Callable[[], bool]) 
 def _async_send(original: Any, library: ModuleType, is_live: Callable[[], bool]) -> Any:
     async def send(client: Any, request: Any, **options: Any) -> Any:
         __tracebackhide__ = True
-        observer, question, refusal = _look_at(request, library) if is_live() else (None, None, "")
+        observer, question, refusal = _look_at(client, request, library) if is_live() else (None, None, "")
         if not (observer and question):
             return _refused(library, request, refusal) if refusal else await original(client, request, **options)
         call = await asyncio.wrap_future(observer.begin(question, request.headers.get("anthropic-beta", "")))
-        return _without_server(library, request, call) or _watch(
-            library, observer, call, await original(client, request, **options)
-        )
+        if stand_in := _without_server(library, request, call):
+            return stand_in
+        with _counting_a_loss(library, observer, call):
+            response = await original(client, request, **options)
+        return _watch(library, observer, call, response)
 
     return send
 
 
-def _look_at(request: Any, library: ModuleType) -> tuple[Observer | None, Question | None, str]:
+def _look_at(client: Any, request: Any, library: ModuleType) -> tuple[Observer | None, Question | None, str]:
     """Whose model call this is, if it is one, or else why it must not be sent."""
     api = Question.api_at(request.url.path) if request.method == "POST" and not is_sending() else None
-    if not api or not isinstance(request.stream, library.ByteStream):
+    if not api or not isinstance(request.stream, library.ByteStream) or _serves_in_process(client):
         return None, None, ""
     at_work, observer, is_lost = list(_at_work), current.get(None), current not in contextvars.copy_context()
-    if is_lost and threading.current_thread() is threading.main_thread():
-        # A fixture's call is not the agent's. But anyio runs a test in a task that it made for the test's fixtures.
-        observer, is_lost = next((each for each in at_work if each.has_own_turn), None), False
+    if is_lost and len(at_work) == 1 and at_work[0].thread.is_borrowed:
+        # It has the process to itself. anyio runs such a test in a task that it made for the test's fixtures.
+        observer = at_work[0]
+    is_lost &= threading.current_thread() is not threading.main_thread()  # a fixture's call is not the agent's
     if not (observer or is_lost) or not (question := Question.of(api, str(request.url), request.read())):
         return None, None, ""
     if observer and observer.was_cut_off:
@@ -107,6 +116,12 @@ def _look_at(request: Any, library: ModuleType) -> tuple[Observer | None, Questi
     if observer and not observer.is_over:
         return observer if observer.is_watching else None, question, ""
     return None, None, _stray(question, at_work) if at_work else ""
+
+
+def _serves_in_process(client: Any) -> bool:
+    """The user's own app may offer a model's API. That is the code under test, which a stored reply must not skip."""
+    kinds = {kind.__name__ for each in (client, getattr(client, "_transport", None)) for kind in type(each).__mro__}
+    return not kinds.isdisjoint({"ASGITransport", "WSGITransport", "TestClient"})
 
 
 def _stray(question: Question, at_work: list[Observer]) -> str:
@@ -138,6 +153,18 @@ def _refused(library: ModuleType, request: Any, reason: str) -> Any:
     # An SDK would take an exception for a lost connection, retry, and hide the message.
     error = {"type": "invalid_request_error", "message": f"pytest-agenteval: {reason}"}
     return _response(library, 400, request, headers={"x-should-retry": "false"}, json={"type": "error", "error": error})
+
+
+@contextlib.contextmanager
+def _counting_a_loss(library: ModuleType, observer: Observer, call: Call) -> Iterator[None]:
+    """A request that was sent may be billed, though its reply never came."""
+    __tracebackhide__ = True
+    try:
+        yield
+    except (library.ReadTimeout, asyncio.CancelledError):
+        observer.replying(call, 200, "", None)
+        observer.end(call)
+        raise
 
 
 def _watch(library: ModuleType, observer: Observer, call: Call, response: Any) -> Any:

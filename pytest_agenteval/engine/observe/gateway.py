@@ -1,5 +1,6 @@
 """Stands between a command and its model, on loopback. It sends each request on with httpx, where it is observed."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import secrets
@@ -85,9 +86,22 @@ class Gateway:
         if event["type"] == "http.disconnect":
             return
         if token not in self._routes or ".." in unquote(rest).replace("\\", "/").split("/"):
-            response = _error(404, "no trial has this address")
-        else:
-            response = await self._forward(*self._routes[token], slash + rest, scope, content + event.get("body", b""))
+            await self._reply(_error(404, "no trial has this address"), send)
+            return
+        route, content = self._routes[token], content + event.get("body", b"")
+
+        async def relay() -> None:
+            await self._reply(await self._forward(*route, slash + rest, scope, content), send)
+
+        # When the command hangs up, so do we: the model would otherwise go on writing, at the user's cost.
+        relaying, hanging_up = asyncio.create_task(relay()), asyncio.ensure_future(receive())
+        await asyncio.wait([relaying, hanging_up], return_when=asyncio.FIRST_COMPLETED)
+        for task in (relaying, hanging_up):
+            task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await relaying
+
+    async def _reply(self, response: httpx.Response, send: Callable[[Event], Awaitable[None]]) -> None:
         async with contextlib.aclosing(response):
             dropped = {*NOT_PASSED_ON, "content-encoding"}
             headers = [(name, value) for name, value in response.headers.raw if name.decode().lower() not in dropped]

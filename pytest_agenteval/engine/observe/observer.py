@@ -24,6 +24,7 @@ from pytest_agenteval.storage.cache import Reply
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.redact import public
+from pytest_agenteval.support.threads import TrialThread
 
 if TYPE_CHECKING:
     from pytest_agenteval.providers.exchange import Question
@@ -59,8 +60,8 @@ class Seen:
 
 
 class Observer:
-    def __init__(self, calls: Calls, loop: BackgroundLoop, *, has_own_turn: bool) -> None:
-        self.calls, self.has_own_turn, self._loop = calls, has_own_turn, loop
+    def __init__(self, calls: Calls, loop: BackgroundLoop, thread: TrialThread) -> None:
+        self.calls, self.thread, self._loop = calls, thread, loop
         self.is_watching = False  # the agent is at work, and not a setup or a grader
         self.is_over = self.was_cut_off = False
         self.refusal = ""  # which is the trial's error, even if the agent swallows it
