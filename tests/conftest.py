@@ -62,6 +62,10 @@ def fakes(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
 
 
-@pytest.fixture(params=["0", "2"], ids=["serial", "xdist"])
+# Starting workers takes most of the suite's time. Elsewhere one is enough to put everything through the channel.
+SHARED_BY_WORKERS = ("budget", "cache", "ending", "engine", "gating", "hooks", "observe", "retries", "workers")
+
+
+@pytest.fixture(params=[False, True], ids=["serial", "xdist"])
 def workers(request):
-    return f"-n{request.param}"
+    return f"-n{request.param * (2 if request.path.stem.endswith(SHARED_BY_WORKERS) else 1)}"

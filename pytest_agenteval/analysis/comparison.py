@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import NormalDist
 from typing import Any, Literal, NamedTuple
 
+from pytest_agenteval.analysis import confirmation
 from pytest_agenteval.records.results import Comparison, TaskResult
 from pytest_agenteval.support.jsondata import digest
 from pytest_agenteval.support.text import percent, plural, some
@@ -35,6 +36,10 @@ def tallies(tasks: Iterable[TaskResult]) -> dict[str, Tally]:
     }
 
 
+def extras(tasks: Iterable[TaskResult]) -> dict[str, list[str]]:
+    return {each.id: [trial.status for trial in each.extra] for each in tasks if each.extra}
+
+
 def content_digest(task: Mapping[str, Any]) -> str:
     """Of what a task asks and expects. Empty values are left out, as AgentEval's reports leave them out."""
     asked, expected = ({k: v for k, v in (task.get(key) or {}).items() if v} for key in ("input", "expected"))
@@ -54,10 +59,12 @@ def compare(
     unselected: Collection[str] = (),
     *,
     picked_for_failing: bool = False,
+    extra: Mapping[str, Sequence[str]] | None = None,
 ) -> Comparison:
     """`unselected` tasks are still in the suite, so they are not listed as removed.
 
     Tasks that were picked for having failed tend to do better the next time, with no change at all.
+    `extra` has the statuses of tasks' extra trials, and is None if confirmation is off.
     """
     pairs: dict[str, Pair] = {}
     added, changed = [], []
@@ -73,10 +80,22 @@ def compare(
     moved = {name: (a, m, b, n) for name, (a, m, b, n) in pairs.items() if a * n != b * m}
     broken = [name for name, (a, m, b, _) in moved.items() if a == m and b == 0]
     verdict: Literal["regressed", "improved", "no_evidence"] = "no_evidence"
-    if _regressed(kinds, worse):
+    states = (
+        {
+            name: confirmation.state_of(pairs[name][:2], *pairs[name][2:], extra.get(name, ()), len(pairs))
+            for name in broken
+        }
+        if extra is not None
+        else {}
+    )
+    # The test that needs no extra trials is for the tasks that confirmation has not decided.
+    is_undecided = extra is None or "open" in states.values()
+    if "confirmed" in states.values() or _at_most(worse, ALPHA) or (is_undecided and _regressed(kinds, worse)):
         verdict = "regressed"
     elif _at_most(better, ALPHA) and not picked_for_failing:
         verdict = "improved"
+    is_clean = any(a == m >= confirmation.LEAST_BASELINE_TRIALS for a, m, _, _ in kinds)
+    can_confirm = is_clean and not is_undecided
     at_worst = Counter((a, m, 0, n) for a, m, _, n in pairs.values())
     # Each task weighs the same on both sides, even if its number of trials has changed.
     weight = sum(count * n for (_, _, _, n), count in kinds.items()) or 1
@@ -102,7 +121,14 @@ def compare(
         regraded=[
             name for name in pairs if before[name].graders not in ("", after[name].graders or before[name].graders)
         ],
-        can_fail=verdict == "regressed" or _regressed(at_worst, _p_values(at_worst)[0]),
+        confirmed={
+            name: (pairs[name][1], pairs[name][3] + len(more := (extra or {}).get(name, ())), more.count("error"))
+            for name, state in states.items()
+            if state == "confirmed"
+        },
+        cleared=[name for name, state in states.items() if state == "clear"],
+        unconfirmed=[name for name, state in states.items() if state == "open"],
+        can_fail=verdict == "regressed" or can_confirm or _regressed(at_worst, _p_values(at_worst)[0]),
         breakable=sum(a == m for a, m, _, _ in pairs.values()),
         picked_for_failing=picked_for_failing,
     )
@@ -173,7 +199,18 @@ def explain(comparison: Comparison) -> str:
     """The verdict in plain words."""
     regraded = comparison.regraded
     differ = f". The graders differ on {plural(len(regraded), 'task')} ({some(regraded, 3)})" if regraded else ""
-    return _verdict_in_words(comparison) + differ
+    return _verdict_in_words(comparison) + _suspects(comparison) + differ
+
+
+def _suspects(c: Comparison) -> str:
+    told = []
+    for name, (before, now, errors) in list(c.confirmed.items())[:3]:
+        extra = now - c.counts[name][3]
+        how = ", and its extra trials all ended in errors" if 0 < errors == extra else ""
+        told.append(f"{name} has broken: it passed {before} of {before}, and now 0 of {now} ({extra} extra){how}")
+    told += [f"An extra trial cleared {some(c.cleared)}"] if c.cleared else []
+    told += [f"Unconfirmed, for want of extra trials: {some(c.unconfirmed)}"] if c.unconfirmed else []
+    return "".join(f". {each}" for each in told)
 
 
 def _verdict_in_words(c: Comparison) -> str:
@@ -184,6 +221,8 @@ def _verdict_in_words(c: Comparison) -> str:
         return f"improved: {moved}. Chance is unlikely to explain the gain ({_p(c.p_value_better)})"
     if c.verdict == "regressed" and _at_most(c.p_value, ALPHA):
         return f"regressed: {moved}. Chance is unlikely to explain the drop ({_p(c.p_value)})"
+    if c.confirmed:
+        return f"regressed: {moved}"
     if c.verdict == "regressed":
         return f"regressed: {moved}. Chance is unlikely to explain that {some(c.broken)} went from all passes to none"
     if c.picked_for_failing and c.delta > 0:

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from pytest_agenteval.analysis.comparison import Tally, compare, explain, tallies
+from pytest_agenteval.analysis.comparison import Tally, compare, explain, extras, tallies
+from pytest_agenteval.analysis.figures import metric_checks
 from pytest_agenteval.records.results import Check, Comparison, Gate, Summary, TaskResult
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support.text import percent, plural, some
@@ -36,20 +37,24 @@ def decide(
         if rules.is_set and summary.skipped_tasks:
             checks.append(Check(name="skipped", passed=False, message="the gate is not met: no task was graded"))
     else:
-        checks += _rates(summary, tasks, rules)
+        checks += [*_rates(summary, tasks, rules), *metric_checks(summary, rules.metrics)]
         if isinstance(baseline, str):
             checks.append(Check(name="baseline", passed=False, message=baseline))
         elif baseline is not None:
             unseen = [name for name in baseline.tallies if name.partition("::")[0] in summary.unseen_files]
             summary.comparison = compare(
-                baseline.tallies, tallies(tasks), [*unselected, *unseen], picked_for_failing=summary.picked_for_failing
+                baseline.tallies,
+                tallies(tasks),
+                [*unselected, *unseen],
+                picked_for_failing=summary.picked_for_failing,
+                extra=extras(tasks) if rules.confirm else None,
             )
             checks += baseline_checks(summary.comparison, rules.max_broken_tasks)
-            checks += _unpaired_failures(summary.comparison, tasks)
+            checks += _unpaired_failures(summary.comparison, tasks, rules.new_tasks)
             checks += [Check(name="agent", passed=None, message=baseline.remark)] if baseline.remark else []
-        elif rules.max_broken_tasks is not None:
-            message = "max_broken_tasks is not checked: there is no baseline"
-            checks.append(Check(name="max_broken_tasks", passed=None, message=message))
+        else:
+            idle = (name for name in ("max_broken_tasks", "new_tasks") if getattr(rules, name) is not None)
+            checks += [Check(name=n, passed=None, message=f"{n} is not checked: there is no baseline") for n in idle]
         checks += [] if rules.trusts_cache(replay=replay) else freshness(tasks)
     verdicts = [check.passed for check in checks if check.passed is not None]
     summary.gate = Gate(passed=all(verdicts) if verdicts else None, checks=checks)
@@ -106,9 +111,16 @@ def baseline_checks(comparison: Comparison, max_broken_tasks: int | None) -> Ite
         )
 
 
-def _unpaired_failures(comparison: Comparison, tasks: Sequence[TaskResult]) -> Iterator[Check]:
+def _unpaired_failures(comparison: Comparison, tasks: Sequence[TaskResult], least: float | None) -> Iterator[Check]:
     unpaired = {*comparison.added, *comparison.changed}
-    if failed := [task.id for task in tasks if task.id in unpaired and not task.passed]:
+    new = [task for task in tasks if task.id in unpaired]
+    failed = [task.id for task in new if not task.passed]
+    if new and least is not None:
+        counts = sum(task.passes for task in new), sum(task.planned for task in new)
+        check = _rate("new_tasks", "new or changed tasks: pass rate", *counts, least)
+        check.message += "" if check.passed else f": {some([task.id for task in new if task.passes < task.planned])}"
+        yield check
+    elif failed:
         message = f"the baseline says nothing of {plural(len(failed), 'new or changed task')} that failed"
         yield Check(name="unpaired", passed=None, message=f"{message}: {some(failed)}")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from pytest_agenteval.analysis.doubts import doubts
+from pytest_agenteval.analysis.figures import grader_figures
 from pytest_agenteval.analysis.metrics import interval, pass_curves, percentiles
 from pytest_agenteval.records.results import Summary, TagFigures, TaskResult
 from pytest_agenteval.records.trial import TrialFigures
@@ -22,6 +23,7 @@ def note_skipped(summary: Summary, ids: list[str], tags: Iterable[str], tests: i
 def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0, cut_short: str = "") -> Summary:
     """The figures, with no gate yet. A trial that never ran counts against the pass rate."""
     trials = [trial for task in tasks for trial in task.trials]
+    paid = [*trials, *(trial for task in tasks for trial in task.extra)]
     statuses = [trial.status for trial in trials]
     counts = [(task.passes, task.planned) for task in tasks]
     planned = sum(count for _, count in counts)
@@ -56,11 +58,13 @@ def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0,
         latency_p50_ms=p50,
         latency_p90_ms=p90,
         latency_p99_ms=p99,
-        usage=agent_usage(trials),
-        judge_usage=sum((trial.judge_usage for trial in trials), NO_USAGE),
-        spent=sum((trial.spent for trial in trials), NO_USAGE),
+        usage=agent_usage(paid),
+        judge_usage=sum((trial.judge_usage for trial in paid), NO_USAGE),
+        spent=sum((trial.spent for trial in paid), NO_USAGE),
         tags={tag: _tag_figures(by_tag[tag]) for tag in sorted(by_tag)},
-        models={name: sum((t.models.get(name, NO_USAGE) for t in trials), NO_USAGE) for name in sorted(models)},
+        models={name: sum((t.models.get(name, NO_USAGE) for t in paid), NO_USAGE) for name in sorted(models)},
+        graders=grader_figures(tasks),
+        extra_trials=len(paid) - len(trials),
         flaky_tasks=[task.id for task in tasks if task.flaky],
         doubts=list(doubts(tasks)),
     )

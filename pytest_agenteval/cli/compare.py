@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from pytest_agenteval.analysis.comparison import Tally, compare, tallies
+from pytest_agenteval.analysis.comparison import Tally, compare, extras, tallies
 from pytest_agenteval.analysis.gate import baseline_checks, freshness, soundness
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
 from pytest_agenteval.records.results import Check, Gate, RunResult
@@ -44,6 +44,7 @@ def compare_command(
         then,
         tallies(second.tasks),
         then if second.summary.partial else (),
+        extra=extras(second.tasks) or None,
         picked_for_failing=second.summary.picked_for_failing,
     )
     checks = [*soundness(second.summary), *baseline_checks(comparison, None), *freshness(second.tasks)]
@@ -63,6 +64,7 @@ def compare_command(
         terminal = page(verbose=True)
         show([Line(f"A: {_label(first) if first else one_line(before)}"), Line(f"B: {_label(second)}")])
         show(terminal.table(wording.agent_rows([first, second]) if first else [], "<>>>>>"))
+        show(terminal.table(wording.grader_rows([first, second] if first else [second]), "<>>>>"[: 5 if first else 3]))
         show(terminal.table(wording.change_rows(comparison), "<=>>"))
         show(terminal.table(_score_rows(first, second, comparison.counts.keys()) if first else [], "<>>"))
         show(_changed_replies(first, second, comparison.counts.keys()) if first else [])

@@ -9,6 +9,7 @@ from pytest_agenteval.records.errors import EvalError
 
 HOMES = {
     "run": "running",
+    "regrade": "running",
     "check": "running",
     "init": "scaffold",
     "schema": "scaffold",

@@ -131,4 +131,10 @@ def _joined(shards: Shards, rules: GateRules) -> RunResult:
         [each for each in shards[0][0].unselected if each not in home],
         replay=all(shard.replay for shard, _ in shards),
     )
-    return RunResult(header, summary, tasks, lambda task_id: home[task_id].trials_of(task_id))
+    return RunResult(
+        header,
+        summary,
+        tasks,
+        lambda task_id: home[task_id].trials_of(task_id),
+        lambda task_id: home[task_id].extras_of(task_id),
+    )

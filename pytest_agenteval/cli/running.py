@@ -38,6 +38,18 @@ def run_command(context: click.Context, /, **given: Any) -> None:
     context.exit(pytest.main(_arguments(context, given), plugins=[Command(context.meta["typed"])]))
 
 
+@click.command("regrade")
+@click.argument("run")
+@_flags([flag for flag in FLAGS if flag.name not in ("regrade", "resume", "trials", "observe")])
+@click.pass_context
+def regrade_command(context: click.Context, /, run: str, **given: Any) -> None:
+    """Apply today's graders to the replies of a RUN or a JSON report, as a new run. No agent is called."""
+    arguments = _arguments(context, given | {"regrade": [run]})
+    # To finish it, `agent-eval run --resume` is the command.
+    typed = ["agent-eval", "run", *(["-c", given["config"]] if given["config"] else [])]
+    context.exit(pytest.main(arguments, plugins=[Command(typed)]))
+
+
 @click.command("check")
 @_flags([flag for flag in FLAGS if flag.name in FOR_CHECK])
 @click.pass_context

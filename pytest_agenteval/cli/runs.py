@@ -98,6 +98,9 @@ def show_command(names: tuple[str, ...], config: str | None, db: str | None, age
     for result in results:
         for task in (task for task in result.tasks if task.id in meant):
             text = failure_text(task.task, result.trials_of(task.id), in_full=True)
+            if extra := result.extras_of(task.id):
+                more = failure_text(task.task | {"trials_per_task": len(extra)}, extra, in_full=True)
+                text += f"\n\nextra trials, to confirm that it has broken\n{more}"
             show([Line(one_line(f"{result.title}, run {result.header.id[:8]}"), bold=True), Line(text), Line()])
 
 

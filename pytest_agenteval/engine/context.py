@@ -56,6 +56,8 @@ class Context:
         self.steps: list[Step] = []
         self.grades: list[GradeRecord] = []
         self.raised: Exception | None = None  # the last from a user's code, for a traceback
+        self.turn_outputs: list[AgentOutput] = []
+        self.was_stale = False  # of a stored reply that is being regraded
         self.models: dict[str, Usage] = {}
         self.observer: Observer | None = None
         if self.job.is_observed:

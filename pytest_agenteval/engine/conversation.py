@@ -26,6 +26,7 @@ async def converse(context: Context) -> None:
         await _ask(context, task.input)
     for number, turn in enumerate(task.turns, 1):
         output = await _ask(context, _next_input(context, turn.prompt))
+        context.turn_outputs.append(output)
         # At once, since a grader may look at state that the next turn changes.
         for grader in context.job.graders_of(number, context.trial_index):
             context.grades.append(await grade(grader, output, context))

@@ -18,7 +18,7 @@ from pytest_agenteval.support.targets import describe
 async def grade(grader: Grader, output: AgentOutput, context: Context) -> GradeRecord:
     """A grader that could not do its job gives an error, never a low score."""
     spec, component = grader.spec, grader.component
-    record = GradeRecord(grader_type=spec.type, weight=spec.weight, turn=grader.turn)
+    record = GradeRecord(grader_type=spec.type, name=spec.name, weight=spec.weight, turn=grader.turn)
     # A user's grader gets its own copy, so that neither the record nor the next grader sees what it changes.
     output = copy.deepcopy(output) if component.runs_user_code else output
     try:

@@ -44,6 +44,12 @@ class RunLink(Protocol):
     async def is_hopeless(self, endpoint: str, symptom: str) -> bool:
         """Count a failure. Is the same one all that this endpoint has ever given, and often?"""
 
+    async def wants_another(self, task_id: str) -> bool:
+        """Whether a task, none of whose trials has passed, needs one more to tell if it has broken."""
+
+    async def source_trial(self, task_id: str, index: int) -> Json:
+        """The stored trial to regrade. Raises EvalError if there is none."""
+
     def task_failed(self) -> None:
         """For `-x`. A task's report may come long after its trials, and every trial meanwhile is paid for."""
 

@@ -1,10 +1,11 @@
 """One agent's run of one suite: its records, limits, cache and verdict. Item reports are only a view of it."""
 
 import asyncio
+import functools
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -12,7 +13,9 @@ from pytest_agenteval.analysis.gate import Baseline, decide
 from pytest_agenteval.analysis.summary import note_skipped, summarize
 from pytest_agenteval.engine.limits import Limits
 from pytest_agenteval.engine.link import Json, Recalled, Ticket
+from pytest_agenteval.engine.outlook import Outlook
 from pytest_agenteval.engine.plan import AgentPlan, Plan
+from pytest_agenteval.engine.regrading import stored_trial
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import Note
 from pytest_agenteval.records.results import RunHeader, RunResult, Shard
@@ -23,7 +26,7 @@ from pytest_agenteval.storage.store import Selection, Store, StoredRun
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.redact import Redactor
-from pytest_agenteval.support.text import clip, some
+from pytest_agenteval.support.text import clip, plural, some
 
 MOST_NOTES = 2000
 
@@ -71,6 +74,9 @@ class Run:
         self.ledger = Ledger(self.header.id, agent.tasks + self.gone, store, self.note, self.resumed)
         for task in (task for task in agent.tasks if "skip" in task):
             self.ledger.skip(task["id"])
+        self.outlook = Outlook(self.ledger.tasks, plan.gate, is_shard=plan.shard is not None)
+        self.source: RunResult | None = None  # whose replies it regrades
+        self._stopped_early = False
         self.cache: ReplyCache | None = None
         self.notes = Counter(agent.notes)
         self.stored = False  # whether it could be resumed
@@ -108,6 +114,7 @@ class Run:
         with self._lock:
             trusting = self.plan.trusts_cache
             if fingerprints and not self._concluded and (record := self.ledger.restore(place, fingerprints, trusting)):
+                self.outlook.count(record)
                 return {"verdict": "saved", "record": record}
         held = self._claims[claim] = self._claim_at[place] = _Claim(place, fingerprints[0] if fingerprints else None)
         held.has_slot = await self.limits.slots.acquire()
@@ -120,6 +127,10 @@ class Run:
         with self._lock:
             if record and held.fingerprint and not self._concluded:
                 self.ledger.record(record, held.fingerprint)
+                self.outlook.count(record)
+        # Whoever resumes a run wants the rest of it.
+        if self.outlook.lost and self.plan.gate.stop_early and not (self.resumed or self._halted):
+            self._halted, self._stopped_early = f"it stopped early, with {self.outlook.lost} out of reach", True
         if record and record["stopped_run"] and not self._halted:
             self._halt(f"it stopped on an error that no retry can mend: {record['error']}")
         # Only now that the trial is saved, which bounds what a kill can lose.
@@ -164,6 +175,19 @@ class Run:
 
     async def is_hopeless(self, endpoint: str, symptom: str) -> bool:
         return self.limits.is_hopeless(endpoint, symptom)
+
+    async def wants_another(self, task_id: str) -> bool:
+        with self._lock:
+            return not (self._halted or self.limits.over_budget()) and self.outlook.wants_another(task_id)
+
+    async def source_trial(self, task_id: str, index: int) -> Json:
+        assert self.source is not None
+        with self._lock:
+            return stored_trial(self.source, self._source_tasks[task_id], self.ledger.tasks[task_id].task, index)
+
+    @functools.cached_property
+    def _source_tasks(self) -> dict[str, Json]:
+        return defaultdict(dict, {task.id: task.task for task in (self.source.tasks if self.source else ())})
 
     def task_failed(self) -> None:
         self._on_failure()
@@ -220,6 +244,8 @@ class Run:
         header.duration_ms += round((time.monotonic() - self._began) * 1000)
         tasks = list(ledger.tasks.values())
         reason = self._cut_short or (self._halted if ledger.done < ledger.planned else "")
+        if reason and self._stopped_early and not self._cut_short:
+            reason += f", which saved {plural(ledger.planned - ledger.done, 'trial')}"
         summary = summarize(header.id, tasks, suite_tasks=self.agent.suite_tasks, cut_short=reason)
         left_out = [task for task in self.agent.tasks if task["id"] not in ledger.tasks]
         by_choice = {"is_test", "skip", "xfail"}
@@ -242,7 +268,7 @@ class Run:
         with ledger.saving():
             self.store.finish(header, summary, "interrupted" if interrupted and reason else summary.status)
         self.store.unlock(header.id)
-        return RunResult(header, summary, tasks, ledger.trials_of)
+        return RunResult(header, summary, tasks, ledger.trials_of, functools.partial(ledger.trials_of, extra=True))
 
     def _halt(self, reason: str) -> None:
         """Start no more trials, and end as incomplete even if none was left."""

@@ -52,12 +52,13 @@ class Series:
     raised: Exception | None = None  # by a user's code, in a trial that did not pass
     _started: int = 0
     _ended: dict[int, Trial | None] = field(default_factory=dict)
-    _settled: int = 0
+    _settled: set[int] = field(default_factory=set)
+    _extra: int = 0  # trials beyond the planned ones, which the run has asked for
     _before_task: asyncio.Lock | None = None  # there once the hook has begun
 
     def next_trial(self) -> int | None:
-        is_busy = self.turns is not None and self._started > self._settled
-        if self.withdrawn or is_busy or self._started == self.job.task.trials_per_task:
+        is_busy = self.turns is not None and self._started > len(self._settled)
+        if self.withdrawn or is_busy or self._started == self.job.task.trials_per_task + self._extra:
             return None
         self._started += 1
         return self._started - 1
@@ -71,9 +72,17 @@ class Series:
             # It is not the trial's fault. Whoever waits is shown the error, instead of hanging.
             self.withdrawn = True
             self.inbox.put(functools.partial(_raise, error))
-        self._settled += 1
-        if self._settled == self.job.task.trials_per_task and not self.withdrawn:
-            await self._conclude()
+        self._settled.add(index)
+        if len(self._settled) == self.job.task.trials_per_task + self._extra and not self.withdrawn:
+            if await self._wants_another():
+                self._extra += 1
+            else:
+                await self._conclude()
+
+    async def _wants_another(self) -> bool:
+        has_baseline = bool(self.runtime.suite.settings.gate.baseline)
+        is_suspect = all(trial and not trial.passed for trial in self._ended.values())
+        return has_baseline and is_suspect and not self.is_rerun and await self.run.wants_another(self.job.task.id)
 
     async def _run_if_admitted(self, index: int) -> None:
         while debugging.is_on:
@@ -87,14 +96,17 @@ class Series:
             if ticket["verdict"] != "go":
                 saved = ticket.get("record")
                 self._ended[index] = jsondata.load(Trial, saved) if saved else None
-                self.refusal = self.refusal if saved else ticket["verdict"]
+                is_missed = not saved and (index < self.job.task.trials_per_task or ticket["verdict"] != "run stopped")
+                self.refusal = ticket["verdict"] if is_missed else self.refusal
                 return
             await self._before(index)
             trial = await self._run(claim, index)
             if self.withdrawn:
                 return
+            trial.is_extra = index >= self.job.task.trials_per_task
             unmasked = jsondata.dump(trial)
             record = self.runtime.redactor.record(unmasked)
+            record["was_masked"] = any(record[key] != unmasked[key] for key in ("agent_output", "turn_outputs"))
             self._ended[index] = trial if record is unmasked else jsondata.load(Trial, record)
         finally:
             self.run.finish(claim, record)
@@ -144,7 +156,9 @@ class Series:
         await self._hook("before_trial", {"trial_index": index})
 
     async def _conclude(self) -> None:
-        trials = [trial for _, trial in sorted(self._ended.items()) if trial]
+        trials = [
+            trial for index, trial in sorted(self._ended.items()) if trial and index < self.job.task.trials_per_task
+        ]
         # Replies can be long, and the series may be kept a while.
         self._ended = dict.fromkeys(self._ended)
         try:

@@ -57,6 +57,9 @@ class RemoteSession:
         earlier: Earlier = self.ask(None, "to_resume", suite_name, base_dir, db).result()
         return earlier
 
+    def to_regrade(self, suite_name: str, base_dir: str, db: str) -> dict[str, dict[str, int]]:
+        return dict(self.ask(None, "to_regrade", suite_name, base_dir, db).result())
+
     def announce(self, announcement: Announcement) -> None:
         # Nested as text, so that the controller need parse only the first worker's.
         self.send(None, None, "announce", [jsondata.encode(jsondata.dump(announcement)).decode()])
@@ -117,6 +120,12 @@ class RemoteRun:
 
     async def is_hopeless(self, endpoint: str, symptom: str) -> bool:
         return bool(await self._ask("is_hopeless", endpoint, symptom))
+
+    async def wants_another(self, task_id: str) -> bool:
+        return bool(await self._ask("wants_another", task_id))
+
+    async def source_trial(self, task_id: str, index: int) -> Json:
+        return dict(await self._ask("source_trial", task_id, index))
 
     def task_failed(self) -> None:
         self._tell("task_failed")

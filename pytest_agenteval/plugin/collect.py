@@ -22,7 +22,7 @@ from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.plugin.worker import Worker
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.reports.safe import printable
-from pytest_agenteval.suite.load import Entry, check_whole
+from pytest_agenteval.suite.load import Entry, check_metrics, check_whole
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.garbage import seldom_collected
 from pytest_agenteval.support.imports import forget_suites
@@ -147,11 +147,15 @@ class Collection:
             files.problems.add(suite.place_of("agents"), "'tests' names the run of its test functions. Use another.")
         for name in set(options.agent).difference(names) if len(self._collected) == 1 else ():
             files.problems.add(suite.place_of("agents"), f"there is no agent {name!r}. {suggest(name, names)}")
+        if suite.settings.gate.metrics:
+            check_metrics(suite, files.problems, is_whole=not files.unseen_files)
         if files.problems:
             return None
         selected = cases_in(items)
-        if (options.resume or options.baseline) and (count := len({case.files for case in selected.values()})) > 1:
-            option = "--agenteval-resume" if options.resume else "--agenteval-baseline"
+        option = next(
+            (f"--agenteval-{name}" for name in ("resume", "baseline", "regrade") if getattr(options, name)), ""
+        )
+        if option and (count := len({case.files for case in selected.values()})) > 1:
             raise EvalError(
                 f"{option} is for one suite, and this session has {count}. Name one with --agenteval-config."
             )
@@ -164,8 +168,25 @@ class Collection:
             selection.deselect(config, items, lambda case: case.files is files and case.task_id not in share)
         if not uncollected or self._is_only_looking:
             return None
+        if files.options.regrade:
+            uncollected = self._select_as_in_the_source(files, items, uncollected)
         mine = {item: case for item, case in cases_in(items).items() if case.files is files}
         return self.planner_class(files, mine, config).plan(uncollected, shard)
+
+    def _select_as_in_the_source(
+        self, files: SuiteFiles, items: list[pytest.Item], uncollected: dict[str, list[Entry]]
+    ) -> dict[str, list[Entry]]:
+        """Keep the tasks that the run to regrade has, with its numbers of trials."""
+        suite = files.builder.suite
+        base_dir = relative(suite.base_dir, self._config.rootpath)
+        stored = self._host.to_regrade(suite.settings.name, base_dir, suite.settings.output.db)
+        counts = {agent.name: stored.get(agent.name if suite.settings.agents else "", {}) for agent in suite.runners}
+        selection.deselect(self._config, items, lambda c: c.files is files and c.task_id not in counts[c.agent.name])
+        if not (mine := [case for case in cases_in(items).values() if case.files is files]):
+            raise EvalError(f"the run {files.options.regrade!r} has none of the selected tasks, for these agents.")
+        for case in mine:
+            case.entry = case.entry.with_trials(counts[case.agent.name][case.task_id])
+        return {name: entries for name, entries in uncollected.items() if counts[name]}
 
     def _select_as_before(
         self, files: SuiteFiles, items: list[pytest.Item]

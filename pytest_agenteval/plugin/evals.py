@@ -79,6 +79,7 @@ def entry_of(item: pytest.Function, marker: Marker, suite: Suite) -> Entry:
         id="::".join([relative(item.path, suite.path.parent), *names]),
         tags=list(dict.fromkeys(mark.name for mark in item.iter_markers() if mark.name not in NOT_TAGS)),
         input=TaskInput(params=_stable(params, suite.path.parent)),
+        xfail="marked" if item.get_closest_marker("xfail") else "",
         trials_per_task=marker.trials,
         min_pass_rate=defaults.min_pass_rate if marker.min_pass_rate is None else marker.min_pass_rate,
         pass_threshold=defaults.pass_threshold,

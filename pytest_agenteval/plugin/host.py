@@ -33,6 +33,9 @@ class Host(Protocol):
 
     def to_resume(self, suite_name: str, base_dir: str, db: str) -> Earlier: ...
 
+    def to_regrade(self, suite_name: str, base_dir: str, db: str) -> dict[str, dict[str, int]]:
+        """For each agent of the run that is to be regraded, each task's number of trials. Raises EvalError."""
+
     def announce(self, announcement: Announcement) -> None: ...
 
     def run(self, key: str) -> RunLink: ...

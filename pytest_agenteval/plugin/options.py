@@ -16,7 +16,7 @@ from pytest_agenteval.records import limits
 MODES = ("run", "skip", "auto", "explicit")
 MODES_HELP = "run; skip; auto: skip a suite that lacks its keys; explicit: run a suite only if it is asked for."
 # Whoever types one of these options is asking for an evaluation.
-DEMANDS = ("fail-under", "baseline", "tags", "exclude-tags", "agent", "resume")
+DEMANDS = ("fail-under", "baseline", "tags", "exclude-tags", "agent", "resume", "regrade")
 
 
 def rate(text: str) -> float:
@@ -77,6 +77,8 @@ FLAGS = (
     Flag("replay", "", "Use cached replies alone: no keys, no calls, and a miss is an error."),
     Flag("observe", "", "Watch, cache and limit the model calls that python and command agents make."),
     Flag("resume", "ID", "Finish an earlier run, named by the start of its id or by 'last'."),
+    Flag("regrade", "RUN", "Grade the replies of a stored run or JSON report again, with no call to the agent."),
+    Flag("stop-early", "", "Start no more trials once a pass rate's gate is out of reach."),
     Flag("label", "TEXT", "A note to keep with the run, for `agent-eval list`."),
     Flag("db", "PATH", "Keep the run store in this file."),
     Flag("baseline", "PATH", "Fail on a regression from this baseline, JSON report or run, such as 'last'.", file),
@@ -122,6 +124,8 @@ class Options:
     replay: bool
     observe: bool
     resume: str | None
+    regrade: str | None
+    stop_early: bool
     label: str | None
     db: Path | None
     baseline: Path | None
@@ -138,6 +142,7 @@ class Options:
             trials=self.trials or earlier["trials"],
             fail_under=earlier["fail_under"] if self.fail_under is None else self.fail_under,
             baseline=self.baseline or (rootdir / earlier["baseline"] if earlier["baseline"] else None),
+            regrade=self.regrade or earlier["regrade"] or None,
             observe=self.observe or earlier["observe"],
             no_cache=self.no_cache or (earlier["no_cache"] and not self.replay),
         )

@@ -8,6 +8,7 @@ from typing import Any
 import pytest
 
 from pytest_agenteval.engine.plan import AgentPlan, Plan
+from pytest_agenteval.engine.regrading import without_agent
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.items import Case
 from pytest_agenteval.plugin.selection import Cases, will_be_skipped
@@ -86,6 +87,8 @@ class Planner:
     def _prepare(self, cases: Cases) -> None:
         problems = self._files.problems
         jobs = {item: self._builder.job(case.agent, case.entry) for item, case in cases.items()}
+        if self._options.regrade:
+            jobs = {item: without_agent(job) for item, job in jobs.items()}
         will_call: dict[Component, bool] = {}
         for job in (job for item, job in jobs.items() if not will_be_skipped(item)):
             will_call |= {each: will_call.get(each) or self.will_call(each, job) for each in job.components}
@@ -178,9 +181,13 @@ class Planner:
 
     def _staleness(self, jobs: list[Job]) -> Iterator[Note]:
         settings, job = self._suite.settings, min(jobs, key=lambda job: job.is_test)
-        if settings.observe and not (job.is_observed or job.is_test or job.agent.own_requests):
+        if (
+            settings.observe
+            and not self._options.regrade
+            and not (job.is_observed or job.is_test or job.agent.own_requests)
+        ):
             yield SuiteWarning.note(f"`observe` has no effect on an agent of the type {job.agent.type!r}")
-        if not may_be_stale(replace(job, is_observed=False), settings):
+        if self._options.regrade or not may_be_stale(replace(job, is_observed=False), settings):
             return
         unset = getattr((self._suite.raw.get("cache") or {}).get("version"), "unset", ())
         fix = f"Set {unset[0]}, which cache.version needs" if unset else "Set cache.watch or cache.version"

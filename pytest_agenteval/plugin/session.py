@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from pytest_agenteval.analysis.gate import Baseline
+from pytest_agenteval.analysis.gate import Baseline, KnownBaseline
 from pytest_agenteval.engine.hooks import run_hook
 from pytest_agenteval.engine.limits import Limits
 from pytest_agenteval.engine.plan import Plan
@@ -27,6 +27,7 @@ from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.storage import earlier, history, places
 from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.storage.cache import ReplyCache
+from pytest_agenteval.storage.reportfile import read_report
 from pytest_agenteval.storage.store import Selection, Store, StoredRun, StoreError
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import absolute, relative
@@ -55,6 +56,7 @@ class Session:
         self._opened = self._closed = self._interrupted = False
         self._live: LiveLine | None = None
         self._remarks: list[str] = []
+        self._sources: dict[str, RunResult] = {}  # the runs being regraded, by their agent's name
         self._baselines: dict[Run, Baseline] = {}
         self._brevity = Brevity(session, self._results)
         self._signals = Signals.of(self._config)
@@ -86,6 +88,18 @@ class Session:
         tasks = {name: [task["id"] for task in store.tasks(run.header.id)] for name, run in self._earlier.items()}
         return {"selection": selection, "tasks": tasks}
 
+    def to_regrade(self, suite_name: str, base_dir: str, db: str) -> dict[str, dict[str, int]]:
+        if not self._sources:
+            reference = self._options.regrade or ""
+            if (report := self._config.invocation_params.dir / reference).is_file() or reference.endswith(".json"):
+                found, reference = [read_report(report)], str(report)
+            else:
+                found = earlier.with_its_peers(self._store(self.store_path(base_dir, db)), reference, suite_name)
+                reference = found[0].header.id
+            self._sources = {each.header.agent_name: each for each in found}
+            self._options = replace(self._options, regrade=reference)  # a resume must not take another for the last
+        return {name: {task.id: task.planned for task in run.tasks} for name, run in self._sources.items()}
+
     def announce(self, announcement: Announcement) -> None:
         self.announced = announcement
 
@@ -110,6 +124,8 @@ class Session:
                 run.call_off("it was not started, for want of a baseline")
                 continue
             run.header.commit, run.header.branch = commit_and_branch(self._base_dir(run))
+            if source := self._sources.get(run.agent.name):
+                run.source, run.header.source = source, source.header.id
             run.header.label = options.label or run.header.label
             selection = Selection(
                 suite_tasks=run.agent.suite_tasks,
@@ -119,10 +135,12 @@ class Session:
                 baseline=baseline,
                 no_cache=options.no_cache,
                 observe=options.observe,
+                regrade=options.regrade or "",
             )
             self._begun.append(run)
             run.begin(batch, selection)
             self._hook(run, "before_run", {})
+            self._prepare_to_confirm(run)
 
     def stop(self, reason: str) -> None:
         """Start no more trials."""
@@ -242,17 +260,27 @@ class Session:
         for run in (run for run in runs if not run.plan.shard):  # a shard's is read by the merge
             if earlier.names_a_run(path):
                 self._baselines[run], name = earlier.run_as_baseline(run.store, path.name, run.header)
-            else:
+            elif path.exists() or not run.plan.hooks.before_run:  # which may be what fetches it
                 self._baselines[run] = baseline_at(path, run.agent.name)
         return name
 
+    def _baseline_path(self, run: Run) -> Path:
+        return self._options.baseline or absolute(self._base_dir(run), run.plan.gate.baseline)
+
+    def _baseline_of(self, run: Run) -> Baseline:
+        if not run.plan.gate.baseline:
+            return None
+        return self._baselines.get(run) or baseline_at(self._baseline_path(run), run.agent.name)
+
+    def _prepare_to_confirm(self, run: Run) -> None:
+        can_call = not (run.plan.replay or run.source)
+        if can_call and run.plan.gate.confirm and isinstance(baseline := self._baseline_of(run), KnownBaseline):
+            run.outlook.baseline = baseline.tallies
+
     def _conclude(self, run: Run) -> RunResult:
-        rules, baseline = run.plan.gate, None
-        if rules.baseline:
-            path = self._options.baseline or absolute(self._base_dir(run), rules.baseline)
-            # A shard passes the path on to the merge, which may be on another machine.
-            rules = replace(rules, baseline=relative(path))
-            baseline = self._baselines.get(run) or baseline_at(path, run.agent.name)
+        rules, baseline = run.plan.gate, self._baseline_of(run)
+        if rules.baseline:  # a shard passes the path on to the merge, which may be on another machine
+            rules = replace(rules, baseline=relative(self._baseline_path(run)))
         return run.conclude(rules, baseline, interrupted=self._interrupted, lenient=self._options.command is not None)
 
     def _hook(self, run: Run, event: str, fields: dict[str, Any]) -> None:

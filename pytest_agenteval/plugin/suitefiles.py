@@ -61,6 +61,8 @@ class SuiteFiles:
             cache = replace(cache, enabled=True, ttl=0.0)
         if options.fail_under is not None:
             gate = replace(gate, fail_under=options.fail_under)
+        if options.stop_early:
+            gate = replace(gate, stop_early=True)
         if options.baseline:
             gate = replace(gate, baseline=str(options.baseline))
         execution = replace(execution, concurrency=options.concurrency or execution.concurrency)

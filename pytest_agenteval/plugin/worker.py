@@ -13,9 +13,11 @@ from _pytest.logging import LogCaptureHandler
 
 from pytest_agenteval.engine.capture import Router
 from pytest_agenteval.engine.conversation import converse
+from pytest_agenteval.engine.regrading import from_the_source
 from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.engine.scheduler import Scheduler
 from pytest_agenteval.engine.series import Series, Turns
+from pytest_agenteval.engine.trial import Producer
 from pytest_agenteval.plugin import fixtures
 from pytest_agenteval.plugin.ahead import Lookahead
 from pytest_agenteval.plugin.channel import RemoteSession
@@ -233,7 +235,7 @@ class Worker:
                 on_done=functools.partial(self._done, item),
                 fixtures=values,
                 turns=turns,
-                produce=each_case.test.produce if each_case.test else converse,
+                produce=_producer(each_case),
                 is_rerun=is_rerun,
             )
             started.append(each_case.series)
@@ -326,6 +328,12 @@ class Worker:
             os.getcwd()
         except FileNotFoundError:
             os.chdir(self._config.invocation_params.dir)
+
+
+def _producer(case: Case) -> Producer:
+    if case.files.options.regrade:
+        return from_the_source
+    return case.test.produce if case.test else converse
 
 
 def _values(item: pytest.Function, job: Job) -> dict[str, Any]:

@@ -80,12 +80,12 @@ class EvalTrial:
             Recorded(kept, prompt or "", expected, [], len(self.observer.seen) if self.observer else 0)
         )
 
-    def expect(self, type: str, weight: float = 1, negate: bool = False, **settings: Any) -> None:
+    def expect(self, type: str, weight: float = 1, negate: bool = False, *, name: str = "", **settings: Any) -> None:
         """Have the output that was last recorded graded, once the function has ended."""
         __tracebackhide__ = True
         if not self.recorded:
             raise EvalError(f"trial.expect({type!r}) has no output to grade. Call trial.record(output) first")
         caller = sys._getframe(1)
         called_at = TracebackType(None, caller, caller.f_lasti, caller.f_lineno)
-        spec = {"type": type, "weight": weight, "negate": negate, "config": settings}
+        spec = {"type": type, "name": name, "weight": weight, "negate": negate, "config": settings}
         self.recorded[-1].expectations.append(Expectation(spec, called_at))

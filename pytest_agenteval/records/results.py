@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 class TaskResult:
     task: dict[str, Any]  # the task's keys, less secrets, plus its `file` and `line`
     trials: list[TrialFigures]
+    extra: list[TrialFigures] = field(default_factory=list)  # to confirm that it has broken; they are in no rate
 
     @property
     def id(self) -> str:
@@ -88,6 +89,17 @@ class Comparison:
     can_fail: bool = True  # whether the verdict would be `regressed` if every trial failed
     breakable: int = 0  # the paired tasks that passed every trial before
     picked_for_failing: bool = False
+    # For each task that is confirmed as broken: its trials in the baseline and now, and how many extra ones erred.
+    confirmed: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    cleared: list[str] = field(default_factory=list)  # broken, until an extra trial passed
+    unconfirmed: list[str] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class GraderFigures:
+    grades: int
+    pass_rate: float
+    avg_score: float
 
 
 @dataclass(kw_only=True)
@@ -141,6 +153,8 @@ class Summary:
     judge_usage: Usage = NO_USAGE
     spent: Usage = NO_USAGE
     tags: dict[str, TagFigures] = field(default_factory=dict)
+    graders: dict[str, GraderFigures] = field(default_factory=dict)  # those with a name
+    extra_trials: int = 0
     flaky_tasks: list[str] = field(default_factory=list)
     models: dict[str, Usage] = field(default_factory=dict)  # of observed calls
     skipped_tasks: list[str] = field(default_factory=list)  # selected, and left out of every figure
@@ -168,6 +182,7 @@ class RunHeader:
     commit: str = ""
     branch: str = ""
     label: str = ""
+    source: str = ""  # the id of the run whose replies it regrades
 
 
 @dataclass
@@ -177,6 +192,7 @@ class RunResult:
     tasks: list[TaskResult]
     # Whole trials are fetched a task at a time, so that long replies never sit in memory together.
     trials_of: Callable[[str], list[Trial]]
+    extras_of: Callable[[str], list[Trial]] = lambda task_id: []
 
     @property
     def title(self) -> str:

@@ -90,6 +90,7 @@ class GraderSpec(Section):
     """A grader, its settings and its share of the score."""
 
     type: Name
+    name: str = ""
     weight: Amount = 1.0
     negate: bool = False
     config: Config = field(default_factory=dict)

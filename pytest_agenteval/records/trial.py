@@ -33,6 +33,7 @@ class Transcript:
 @dataclass(slots=True, kw_only=True)
 class GradeFigures:
     grader_type: str
+    name: str = ""
     score: float = 0.0
     passed: Annotated[bool, Field(alias="pass")] = False
     data: dict[str, Any] | None = None
@@ -77,6 +78,9 @@ class Trial(TrialFigures):
     error: str = ""
     stopped_run: bool = False
     agent_output: AgentOutput | None = None
+    turn_outputs: list[AgentOutput] = field(default_factory=list)  # of scripted turns, for regrading
+    was_masked: bool = False  # a reply held a secret, so what is stored is not what was graded
+    is_extra: bool = False  # run only to confirm that its task has broken
     transcript: Transcript = field(default_factory=Transcript)
     grades: list[GradeRecord] = field(default_factory=list)
     started_at: str = ""

@@ -41,4 +41,4 @@ def _task_result(run: RunResult, task: TaskResult) -> dict[str, Any]:
         "avg_step_count": sum(trial.step_count for trial in task.trials) / (len(task.trials) or 1),
         "usage": jsondata.dump(agent_usage(task.trials)),
         "trials": [jsondata.dump(trial) for trial in run.trials_of(task.id)],
-    }
+    } | ({"extra_trials": [jsondata.dump(trial) for trial in run.extras_of(task.id)]} if task.extra else {})

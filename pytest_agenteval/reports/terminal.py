@@ -41,6 +41,7 @@ class Page:
             yield from self.checks([check for check in summary.gate.checks if check.passed is False])
             return
         yield Line(f"run {run.header.id[:8]}: {wording.scope(summary)}, {duration(run.header.duration_ms)}")
+        yield from [Line(f"regrades the replies of run {run.header.source[:8]}")] if run.header.source else []
         yield from self._tasks(run, told)
         if summary.tags:
             yield from self.table(wording.tag_rows(summary), "<>>>", most=MOST_ROWS)

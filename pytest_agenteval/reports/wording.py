@@ -76,6 +76,10 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
             "model",
             f"{name}: {plural(usage.calls, 'call')}, {tokens(usage)}, cost {dollars(usage.estimated_cost_usd)}",
         )
+    for name, each in s.graders.items():
+        yield "grader", f"{name}: {percent(each.pass_rate)} passed, mean score {each.avg_score:.3f}"
+    if s.extra_trials:
+        yield "extra", f"{plural(s.extra_trials, 'trial')} to confirm broken tasks; in the cost, and in no rate"
     if s.judge_usage.calls:
         yield "judges", f"{tokens(s.judge_usage)}, cost {dollars(s.judge_usage.estimated_cost_usd)}"
     if (calls := s.usage.calls + s.judge_usage.calls) > s.spent.calls:
@@ -101,7 +105,7 @@ def status(task: TaskResult) -> str:
 
 
 def grader_name(grade: GradeRecord) -> str:
-    return grade.grader_type + (f" (turn {grade.turn})" if grade.turn else "")
+    return (grade.name or grade.grader_type) + (f" (turn {grade.turn})" if grade.turn else "")
 
 
 def grade_status(grade: GradeRecord) -> str:
@@ -184,6 +188,15 @@ def agent_rows(runs: Sequence[RunResult]) -> Rows:
                 cost,
             ]
         )
+    return rows
+
+
+def grader_rows(runs: Sequence[RunResult]) -> Rows:
+    rows = [["grader", *(f"{what} {side}" for side in "AB"[-len(runs) :] for what in ("passed", "score"))]]
+    for name in sorted({name for run in runs for name in run.summary.graders}):
+        figures = (run.summary.graders.get(name) for run in runs)
+        cells = ((percent(each.pass_rate), f"{each.avg_score:.3f}") if each else ("-", "-") for each in figures)
+        rows.append([name, *(cell for pair in cells for cell in pair)])
     return rows
 
 

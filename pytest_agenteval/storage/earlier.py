@@ -36,6 +36,13 @@ def run_as_baseline(store: Store, reference: str, header: RunHeader) -> tuple[Ba
     return KnownBaseline(tallies(history.load(store, run).tasks), remark), named.header.id
 
 
+def with_its_peers(store: Store, reference: str, suite: str) -> list[RunResult]:
+    """The run, and then those of the agents that ran beside it."""
+    named = history.find(runs := store.runs(), reference, suite)
+    peers = [run for run in runs if (run.batch, run.suite) == (named.batch, named.suite) and run is not named]
+    return [history.load(store, run) for run in (named, *peers)]
+
+
 def since_previous(store: Store, now: RunResult) -> str:
     """What has changed since these tasks last ran. It is no test of significance, and gates nothing."""
     tasks = {task.id: task for task in now.tasks if task.trials}

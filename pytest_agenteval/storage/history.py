@@ -69,11 +69,13 @@ def _has_work_left(run: StoredRun) -> bool:
 def load(store: Store, run: StoredRun) -> RunResult:
     records = store.tasks(run.header.id)
     planned = {task["id"]: task["trials_per_task"] for task in records}
-    figures = defaultdict(list)
+    figures, extra = defaultdict(list), defaultdict(list)
     for record in store.trials(run.header.id):
         if record["index"] < planned.get(record["task_id"], 0):
             figures[record["task_id"]].append(jsondata.load(TrialFigures, record))
-    tasks = [TaskResult(task, figures[task["id"]]) for task in records]
+        elif record.get("is_extra"):
+            extra[record["task_id"]].append(jsondata.load(Trial, record))
+    tasks = [TaskResult(task, figures[task["id"]], [*extra[task["id"]]]) for task in records]
     if (summary := run.summary) is None:
         reason = "it is still running" if run.status == "running" else "it was interrupted"
         summary = summarize(run.header.id, tasks, suite_tasks=run.selection.suite_tasks, cut_short=reason)
@@ -86,7 +88,7 @@ def load(store: Store, run: StoredRun) -> RunResult:
     def trials_of(task_id: str) -> list[Trial]:
         return [jsondata.load(Trial, each) for each in store.trials(run.header.id, task_id)][: planned[task_id]]
 
-    return RunResult(run.header, summary, tasks, trials_of)
+    return RunResult(run.header, summary, tasks, trials_of, extra.__getitem__)
 
 
 def read_agenteval_database(path: Path) -> list[RunResult] | None:

@@ -114,11 +114,12 @@ class Ledger:
             return float(sum(record["spent"]["estimated_cost_usd"] or 0.0 for record in records))
         return 0.0
 
-    def trials_of(self, task_id: str) -> list[Trial]:
+    def trials_of(self, task_id: str, *, extra: bool = False) -> list[Trial]:
         records = {}
         with self.saving():
             records = {record["index"]: record for record in self._store.trials(self._run_id, task_id)}
-        indexes = sorted(trial.index for trial in self.tasks[task_id].trials)
+        task = self.tasks[task_id]
+        indexes = sorted(trial.index for trial in (task.extra if extra else task.trials))
         found = (self._unsaved.get((task_id, index)) or records.get(index) for index in indexes)
         return [jsondata.load(Trial, record) for record in found if record]
 
@@ -129,7 +130,11 @@ class Ledger:
 
     def _count(self, record: Json) -> None:
         self._recorded.add((record["task_id"], record["index"]))
-        self.tasks[record["task_id"]].trials.append(jsondata.load(TrialFigures, record))
+        task, figures = self.tasks[record["task_id"]], jsondata.load(TrialFigures, record)
+        if figures.index >= task.planned:
+            task.extra.append(figures)
+            return
+        task.trials.append(figures)
         self.done += 1
         self.passed += record["status"] == "passed"
 

@@ -50,6 +50,9 @@ def from_report(data: dict[str, Any]) -> RunResult:
     header = jsondata.load(RunHeader, data)
     trials = {each["task"]["id"]: jsondata.load(list[Trial], each["trials"]) for each in data["task_results"]}
     tasks = [TaskResult(each["task"], list(trials[each["task"]["id"]])) for each in data["task_results"]]
+    extra = {e["task"]["id"]: jsondata.load(list[Trial], e.get("extra_trials", [])) for e in data["task_results"]}
+    for task in tasks:
+        task.extra += extra[task.id]
     if ours:
         summary = jsondata.load(Summary, data["summary"])
     else:
@@ -57,7 +60,7 @@ def from_report(data: dict[str, Any]) -> RunResult:
         # Only the total has a cost, and a cost of 0 there means that no prices were given.
         cost = (data.get("summary", {}).get("usage") or {}).get("estimated_cost_usd") or None
         summary.usage = summary.spent = replace(summary.usage, estimated_cost_usd=cost)
-    return RunResult(header, summary, tasks, trials.__getitem__)
+    return RunResult(header, summary, tasks, trials.__getitem__, extra.__getitem__)
 
 
 def _from_agenteval(data: dict[str, Any]) -> dict[str, Any]:

@@ -53,6 +53,7 @@ class Selection:
     baseline: str = ""  # from pytest's rootdir
     no_cache: bool = False
     observe: bool = False
+    regrade: str = ""
 
 
 @dataclass(kw_only=True)
@@ -138,7 +139,8 @@ class Store:
     def counts(self, run_id: str) -> dict[str, tuple[int, int, int]]:
         """Each task's passes, errors and trials, without the cost of loading them."""
         query = """SELECT task_id, sum(status = 'passed'), sum(status = 'error'), count(*) FROM (
-            SELECT task_id, json_extract(CAST(record AS TEXT), '$.status') AS status FROM trials WHERE run_id = ?)
+            SELECT task_id, json_extract(CAST(record AS TEXT), '$.status') AS status FROM trials
+            WHERE run_id = ? AND json_extract(CAST(record AS TEXT), '$.is_extra') IS NOT 1)
             GROUP BY task_id"""
         return {row[0]: row[1:] for row in self._db.execute(query, (run_id,))}
 

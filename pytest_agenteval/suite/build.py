@@ -245,7 +245,7 @@ class Builder:
 
     def _show(self, spec: GraderSpec) -> dict[str, Any]:
         if id(spec) not in self._shown:
-            optional = {"negate": spec.negate, "config": public(spec.config)}
+            optional = {"name": spec.name, "negate": spec.negate, "config": public(spec.config)}
             self._shown[id(spec)] = {
                 "type": spec.type,
                 "weight": spec.weight,

@@ -15,7 +15,7 @@ from pytest_agenteval.records import limits
 from pytest_agenteval.records.fields import keys_of
 from pytest_agenteval.records.source import LinedDict, LinedList, Place
 from pytest_agenteval.records.task import Defaults, GraderSpec, Task
-from pytest_agenteval.suite import datasets, variables
+from pytest_agenteval.suite import datasets, metrics, variables
 from pytest_agenteval.suite.generated import read_generated
 from pytest_agenteval.suite.problems import Problems, SuiteError, locate, where
 from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
@@ -173,6 +173,17 @@ def read_tasks(suite: Suite, problems: Problems, trials: int | None = None) -> N
 def _require_agent(suite: Suite, problems: Problems) -> None:
     if not suite.raw.get("agent") and not suite.raw.get("agents"):
         problems.add(suite.raw.place, "'agent' is required; add it.")
+
+
+def check_metrics(suite: Suite, problems: Problems, *, is_whole: bool) -> None:
+    """Test functions name their graders only as they run."""
+    tasks = [entry.task for entry in suite.entries.values()]
+    specs = (spec for task in tasks for part in (task.graders, *(turn.graders for turn in task.turns)) for spec in part)
+    is_known = is_whole and not any(entry.code for entry in suite.entries.values())
+    names = {spec.name for spec in (*specs, *suite.settings.defaults.graders)} - {""} if is_known else None
+    for name in suite.settings.gate.metrics:
+        if mistake := metrics.mistake_in(name, names):
+            problems.add(suite.place_of("gate", "metrics", name), mistake)
 
 
 def check_whole(suite: Suite, problems: Problems) -> None:

@@ -126,6 +126,18 @@ class Hooks(Section):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class Bounds(Section):
+    """The least and the most that a figure may be."""
+
+    min: Amount | None = None
+    max: Amount | None = None
+
+    def __post_init__(self) -> None:
+        if self.min is None and self.max is None:
+            raise ValueError("needs `min` or `max`")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class GateRules(Section):
     """What decides the exit status."""
 
@@ -133,10 +145,14 @@ class GateRules(Section):
     tags: dict[str, Rate] = field(default_factory=dict)
     baseline: Annotated[PathText, BeforeValidator(_not_emptied)] = ""
     max_broken_tasks: Count | None = None
+    new_tasks: Rate | None = None
+    confirm: bool = True
+    stop_early: bool = False
+    metrics: dict[str, Bounds] = field(default_factory=dict)
 
     @property
     def is_set(self) -> bool:
-        return self.covers([]) or bool(self.tags)
+        return self.covers([]) or bool(self.tags or self.metrics)
 
     def trusts_cache(self, *, replay: bool) -> bool:
         """Whether replies that may be stale can be used. On them, a broken agent would pass."""

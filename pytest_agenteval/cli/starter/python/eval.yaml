@@ -7,6 +7,7 @@ execution:
 
 gate:
   fail_under: 0.8
+  new_tasks: 0.8    # once there is a baseline, for the tasks that are not in it
 
 # For trial.expect("llm", rubric="..."):
 # judge:

@@ -1,0 +1,57 @@
+"""The figures that `gate.metrics` can name."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from pytest_agenteval.records.results import Check, GraderFigures, Summary, TaskResult
+from pytest_agenteval.suite.metrics import split_name
+from pytest_agenteval.suite.settings import Bounds
+
+
+def grader_figures(tasks: Sequence[TaskResult]) -> dict[str, GraderFigures]:
+    """Of each named grader. A trial that erred before it was graded counts against it."""
+    found: dict[str, list[tuple[bool, float]]] = defaultdict(list)
+    for task in tasks:
+        declared = (spec for part in (task.task, *task.task.get("turns", ())) for spec in part.get("graders") or ())
+        given = (grade.name for trial in task.trials for grade in trial.grades)
+        for name in filter(None, {*(spec.get("name") for spec in declared), *given}):
+            for trial in task.trials:
+                grades = [(grade.passed, grade.score) for grade in trial.grades if grade.name == name]
+                found[name] += grades or [(False, 0.0)] * (trial.status != "passed")
+    return {
+        name: GraderFigures(
+            grades=len(grades),
+            pass_rate=sum(passed for passed, _ in grades) / len(grades),
+            avg_score=round(math.fsum(score for _, score in grades) / len(grades), 12),
+        )
+        for name, grades in sorted(found.items())
+        if grades
+    }
+
+
+def metric_checks(summary: Summary, metrics: Mapping[str, Bounds]) -> Iterator[Check]:
+    for name, bounds in metrics.items():
+        limits = " and ".join(
+            f"at {word} {value:g}" for word, value in (("least", bounds.min), ("most", bounds.max)) if value is not None
+        )
+        if (value := _figure(summary, name)) is None:
+            yield Check(name=f"metric:{name}", passed=False, message=f"{name} is unknown, and must be {limits}")
+            continue
+        holds = (bounds.min is None or value >= bounds.min) and (bounds.max is None or value <= bounds.max)
+        relation = "which is" if holds else "and must be"
+        yield Check(name=f"metric:{name}", passed=holds, message=f"{name} is {value:.10g}, {relation} {limits}")
+
+
+def _figure(summary: Summary, name: str) -> float | None:
+    grader, figure = split_name(name)
+    usage, value = summary.usage, None
+    if grader:
+        value = getattr(summary.graders.get(grader), figure, None)
+    elif figure == "cost_usd":
+        value = usage.estimated_cost_usd
+    elif figure == "total_tokens":
+        value = usage.total_tokens if usage.calls and not usage.calls_without_usage else None
+    elif summary.total_trials > summary.error_trials:
+        value = getattr(summary, figure)
+    return None if value is None else round(value, 12)
