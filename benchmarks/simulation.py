@@ -9,7 +9,7 @@ from pytest_agenteval.analysis.confirmation import state_of
 from pytest_agenteval.analysis.metrics import interval
 
 RUNS = 4000
-CONFIRMING_RUNS = 400
+CONFIRMING_RUNS = {50: 1000, 200: 500, 1000: 200}  # by the number of tasks
 SIZES = ((20, 1), (20, 5), (50, 4), (50, 5), (200, 4))
 # Each task has its own chance of passing, from a beta distribution with a mean of 0.8.
 KINDS = {"steady": (0.4, 0.1), "mixed": (1.6, 0.4), "noisy": (4.0, 1.0)}
@@ -55,9 +55,9 @@ def confirming():
     """The best task falls to no chance. Extra trials are those of a run in which nothing changed."""
     yield "| Suite | Tasks | Trials: baseline, run | Break caught | False alarms | Extra trials |"
     for kind, shape in KINDS.items():
-        for tasks, before, now in itertools.product((50, 200, 1000), (4, 5), (1, 4)):
+        for tasks, before, now in itertools.product(CONFIRMING_RUNS, (4, 5), (1, 4)):
             generator = random.Random(f"{kind} {tasks} {before} {now}")
-            runs = [_confirmed(generator, shape, tasks, before, now) for _ in range(CONFIRMING_RUNS)]
+            runs = [_confirmed(generator, shape, tasks, before, now) for _ in range(CONFIRMING_RUNS[tasks])]
             caught, alarms, extra = (sum(column) / len(runs) for column in zip(*runs, strict=True))
             yield f"| {kind} | {tasks:,} | {before}, {now} | {caught:.1%} | {alarms:.1%} | {extra:.1f} |"
 

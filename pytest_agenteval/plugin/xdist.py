@@ -32,7 +32,8 @@ class Listener:
 
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["agenteval_channel"] = channel = node.gateway.newchannel()
-        if options_of(self._session.config).resume:  # the worker will ask about that run while it collects
+        options = options_of(self._session.config)
+        if options.resume or options.regrade:  # the worker will ask about that run while it collects
             self._controller.connect(node, channel)
         else:
             self._silent[node] = channel
