@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import sys
 import warnings
 from collections.abc import Generator
 from typing import Any
@@ -18,7 +17,7 @@ from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.engine.scheduler import Scheduler
 from pytest_agenteval.engine.series import Series, Turns
 from pytest_agenteval.engine.trial import Producer
-from pytest_agenteval.plugin import fixtures
+from pytest_agenteval.plugin import accounting, fixtures
 from pytest_agenteval.plugin.ahead import Lookahead
 from pytest_agenteval.plugin.channel import RemoteSession
 from pytest_agenteval.plugin.debugger import Debugger
@@ -29,8 +28,6 @@ from pytest_agenteval.plugin.options import TRIAL_INDEX
 from pytest_agenteval.plugin.outcome import (
     Outcome,
     TaskFailed,
-    explain_test,
-    failure_of,
     mask,
     outcome_of,
     users_frames,
@@ -38,6 +35,7 @@ from pytest_agenteval.plugin.outcome import (
 from pytest_agenteval.plugin.selection import cases_in
 from pytest_agenteval.plugin.signals import Signals
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
+from pytest_agenteval.plugin.surroundings import Surroundings
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import SuiteWarning
 from pytest_agenteval.records.trial import Trial
@@ -46,12 +44,9 @@ from pytest_agenteval.suite.job import Job
 from pytest_agenteval.suite.keys import Keys
 from pytest_agenteval.suite.settings import Hooks
 from pytest_agenteval.support.debugging import debugging
-from pytest_agenteval.support.garbage import seldom_collected
-from pytest_agenteval.support.imports import importing_from
 from pytest_agenteval.support.loop import BackgroundLoop
 from pytest_agenteval.support.openfiles import room_for
 from pytest_agenteval.support.redact import secrets_in
-from pytest_agenteval.support.standin import placeholder_keys
 from pytest_agenteval.support.threads import serve
 
 TEARDOWN_SECONDS = 20
@@ -71,9 +66,7 @@ class Worker:
         self._signals = Signals.of(self._config)
         self._loop = BackgroundLoop()
         self._router = Router(LogCaptureHandler, echo=self._config.getoption("capture", "no") in ("no", "tee-sys"))
-        self._at_work: SuiteFiles | None = None
-        self._until_another_suite = contextlib.ExitStack()
-        self._while_replaying = self._until_the_end.enter_context(contextlib.ExitStack())
+        self._surroundings = Surroundings()
         self._lookahead, self._debugger = Lookahead(), Debugger(self._config)
         if isinstance(host, RemoteSession):
             host.on_share = lambda positions: self._lookahead.follow([session.items[each] for each in positions])
@@ -98,13 +91,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Function) -> Generator[None, object, object]:
-        # A test function imports as any other test does.
-        self._turn_to(case.files if (case := self._cases.get(item)) and not case.test else None)
-        # Trials that this item starts are still running between it and the next.
-        if not (case and case.job and case.job.is_observed and case.files.options.replay):
-            self._while_replaying.close()
-        else:
-            self._while_replaying.enter_context(placeholder_keys())
+        self._surroundings.arrange_for(self._cases.get(item))
         return (yield)
 
     @pytest.hookimpl(trylast=True)
@@ -184,7 +171,7 @@ class Worker:
         with self._signals.held():
             self._end_trials()
             for files, runtime in self._runtimes.items():
-                self._turn_to(files)
+                self._surroundings.turn_to(files)
                 cases = [case for case in self._cases.values() if case.files is files]
                 components = dict.fromkeys(each for case in cases if case.job for each in case.job.components)
                 components |= dict.fromkeys(files.builder.asked_for)
@@ -192,7 +179,7 @@ class Worker:
                 closing = runtime.close(instances, self._host.run(cases[0].run_key).note)
                 self._signals.wait_for(self._loop.start(closing), TEARDOWN_SECONDS)
             self._loop.close()
-            self._turn_to(None)
+            self._surroundings.arrange_for(None)
             self._router.detach()
             self._until_the_end.close()
         return (yield)
@@ -208,18 +195,6 @@ class Worker:
             runs_all_code=self._config.getoption("usepdb", False) and not files.options.replay,
             keep_workspaces=files.options.keep_workspaces,
         )
-
-    def _turn_to(self, files: SuiteFiles | None) -> None:
-        """Arrange the process for a suite's tasks, or with None put it back for ordinary tests."""
-        if files is not self._at_work:
-            self._until_another_suite.close()
-            self._at_work = files
-            if files:
-                self._until_another_suite.enter_context(importing_from(files.builder.suite.base_dir))
-                self._until_another_suite.enter_context(seldom_collected())
-                # Two trials that each use `redirect_stdout` can leave one's buffer in place of the real stream.
-                self._until_another_suite.enter_context(contextlib.redirect_stdout(sys.stdout))
-                self._until_another_suite.enter_context(contextlib.redirect_stderr(sys.stderr))
 
     def _start(self, head: pytest.Function, case: Case, job: Job, values: dict[str, Any]) -> Series:
         runtime, is_rerun, batch = self._runtimes[case.files], head in self._reported, [(head, case, job)]
@@ -271,36 +246,17 @@ class Worker:
     def _account_for(
         self, item: pytest.Function, case: Case, call: pytest.CallInfo[None], report: pytest.TestReport
     ) -> None:
-        """Tell the run of an item that ended without its trials: a skip counts for nothing, a failure as errors."""
-        is_rerun, outcome = item in self._reported, self._outcomes.pop(item, None)
+        run, outcome = self._host.run(case.run_key), self._outcomes.pop(item, None)
+        counts = item not in self._reported  # a rerun leaves the run's figures alone
         self._reported.add(item)
-        if case.series:
-            self._withdraw(case)
-            case.series = None
-        elif outcome:  # it waited for its trials, which the run has recorded
-            report.duration = outcome.seconds
-            error = call.excinfo and call.excinfo.value
-            is_strict_xpass = report.failed and not error
-            if (case.test or case.entry.task.xfail) and (
-                hasattr(report, "wasxfail") or is_strict_xpass or (report.skipped and outcome.raised)
-            ):
-                if not is_rerun:
-                    self._host.run(case.run_key).skip(case.task_id)
-            elif call.excinfo and (isinstance(error, TaskFailed) or error is outcome.raised):
-                report.agenteval_task = case.run_key, case.task_id  # type: ignore[attr-defined]
-                if outcome.raised:
-                    explain_test(report, outcome)
-                elif case.test:
-                    report.longrepr = failure_of(item, call.excinfo)
+        if outcome and not case.series:
+            if accounting.after_trials(item, case, outcome, call, report) and counts:
+                run.skip(case.task_id)
             return
-        if is_rerun:
-            return
-        if report.skipped and (call.when == "setup" or case.test or not hasattr(report, "wasxfail")):
-            self._host.run(case.run_key).skip(case.task_id)
-        else:
-            reason = call.excinfo.exconly().partition("\n")[0] if call.excinfo else "its item never ran it"
-            reason = self._runtimes[case.files].redactor.text(reason)
-            self._host.run(case.run_key).lose(case.task_id, f"in pytest's {call.when}: {reason}")
+        self._withdraw(case)
+        case.series = None
+        if counts:
+            accounting.without_trials(run, case, call, report)
 
     def _withdraw(self, *cases: Case) -> None:
         for case in reversed(cases):  # the last first, so that none takes a slot that another frees

@@ -1,9 +1,7 @@
 """Reads CSV, TSV and JSON Lines into tasks. Cells stay text, and are never expanded or filled."""
 
-import csv
 import difflib
 import io
-import itertools
 import json
 import re
 from collections import Counter
@@ -18,14 +16,13 @@ from pytest_agenteval.records.source import Bare, LinedDict, LinedList, Place, t
 from pytest_agenteval.records.task import Task
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import TaskSource
+from pytest_agenteval.suite.tables import STANDARD, Row, column_name, no_column, read_table
 from pytest_agenteval.suite.textfile import read_text
 from pytest_agenteval.support import placeholders
 from pytest_agenteval.support.jsondata import digest, lookup, plain, without_repeats
-from pytest_agenteval.support.text import some
 
 TABLES = (".csv", ".tsv")
 SUFFIXES = (*TABLES, ".jsonl", ".ndjson")
-STANDARD = ("id", "name", "prompt", "expected", "tags", "system")
 # Column names that ask for more than metadata, and the key that each stands for.
 NEEDS_TEMPLATE = {
     **{key: key for key in keys_of(Task) - {*STANDARD, "metadata", "skip", "xfail"}},
@@ -53,13 +50,11 @@ TAKE_DATA = {
 # These take text too, so a cell is data only if it reads as such.
 MAY_TAKE_DATA = {"tags", "keywords", "forbidden", "contains", "schema", "result"}
 COLUMN = re.compile(r"\{\{\s*([^{}.\s][^{}]*?)\s*\}\}")
-HEADER_WITHIN = 20  # rows, to leave room for a title and notes
 FIX_ENCODING = (
     'Save it as UTF-8 (in Excel, "CSV UTF-8"), or name its encoding in task_files:'
     " {path: FILE, encoding: cp1252}, or gb18030 for Chinese, or utf-16."
 )
 
-Row = dict[str, Any]
 _decode = json.JSONDecoder(
     parse_int=Bare, parse_float=Bare, parse_constant=str, object_pairs_hook=without_repeats
 ).decode
@@ -70,7 +65,9 @@ def read_dataset(path: Path, source: TaskSource, problems: Problems) -> Iterator
     needed = (
         ["prompt"] if source.task is None else [n for n in placeholders.names_in(source.task, COLUMN) if n != "_row"]
     )
-    rows = _table(path, text, needed, problems) if path.suffix.lower() in TABLES else _json_lines(path, text, problems)
+    rows = (
+        read_table(path, text, needed, problems) if path.suffix.lower() in TABLES else _json_lines(path, text, problems)
+    )
     return tasks_of(rows, source, problems)
 
 
@@ -91,7 +88,7 @@ def _mapped(rows: Iterable[tuple[Row, Place]], source: TaskSource, problems: Pro
                     _check_dots(source, row, problems)
                 task = _fill(source.task, {**row, "_row": str(number)}, place)
         except LookupError as error:
-            problems.add(place, _no_column(error.args[0], list(row)))
+            problems.add(place, no_column(error.args[0], list(row)))
             continue
         except ValueError as error:
             problems.add(place, str(error))
@@ -108,15 +105,6 @@ def with_ids(tasks: Iterable[tuple[Any, Place]]) -> Iterator[tuple[Any, Place]]:
             repeats[base] += 1
             task["id"] = base if repeats[base] == 1 else f"{base}-{repeats[base]}"
         yield task, place
-
-
-def _column(header: str) -> str:
-    return re.sub(r"[\s_-]+", "_", header.strip()).casefold()
-
-
-def _no_column(name: str, present: list[str]) -> str:
-    fix = "Rename a column, or map the columns with a `task` template in task_files"
-    return f"there is no column {name!r}; found {some([repr(each[:40]) for each in present if each])}. {fix}."
 
 
 def _check_names(names: set[str], row: Row, place: Place, problems: Problems) -> None:
@@ -136,7 +124,7 @@ def _check_names(names: set[str], row: Row, place: Place, problems: Problems) ->
 def _check_dots(source: TaskSource, row: Row, problems: Problems) -> None:
     # An agent's settings have a dot in their placeholders. Here it would send every row the same prompt.
     for name in placeholders.names_in(source.task):
-        if _column(name) in row:
+        if column_name(name) in row:
             problems.add(source.place, f"a column is named with no dot: write {{{{{name}}}}}, not {{{{.{name}}}}}.")
 
 
@@ -159,10 +147,10 @@ def _fill(template: Any, row: Row, place: Place, keys: tuple[str, ...] = ()) -> 
     """`keys` lead from the task to this part of the template."""
 
     def cell(name: str) -> Any:
-        with_dots = name if name == "_row" else _column(name)
+        with_dots = name if name == "_row" else column_name(name)
         first, dot, rest = name.partition(".")
         try:
-            return row[with_dots] if with_dots in row else lookup(row, _column(first) + dot + rest)
+            return row[with_dots] if with_dots in row else lookup(row, column_name(first) + dot + rest)
         except LookupError:
             raise LookupError(name) from None
 
@@ -219,68 +207,6 @@ def parse_json(text: str) -> Any:
     return plain(_decode(text))
 
 
-def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[list[str], Place]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, **dialect)
-    line = 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells):
-                yield cells, Place(path, line)
-            line = reader.line_num + 1
-    except csv.Error as error:
-        fix = 'A cell that starts with " must end with one, and write each inner " as "".'
-        raise SuiteError.at(Place(path, line), f"cannot read this row: {error}. {fix}") from None
-
-
-def _find_header(path: Path, text: str, needed: list[str]) -> tuple[str, int]:
-    """The delimiter and line of the row that best names the needed columns."""
-    wanted = {_column(name) for name in needed}
-    best: tuple[tuple[int, ...], str, list[str], Place] | None = None
-    for delimiter in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t|":
-        for cells, place in itertools.islice(_records(path, text[:100_000], delimiter), HEADER_WITHIN):
-            names = [_column(cell) for cell in cells]
-            found = len(wanted.intersection(names))
-            known = len(set(STANDARD).intersection(names))
-            rank = found, known, min(len(set(names) - {""}), 2), -place.line
-            if best is None or rank > best[0]:
-                best = rank, delimiter, names, place
-            if found == len(wanted) and delimiter not in "".join(cells) and len(names) > 1:
-                break
-    if best is None:
-        raise SuiteError.at(Place(path, 1), "the file is empty. It needs a header row and a row for each task.")
-    _, delimiter, names, place = best
-    if absent := [name for name in needed if _column(name) not in names]:
-        raise SuiteError.at(place, _no_column(absent[0], names))
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise SuiteError.at(place, f"two columns are named {repeated[0]!r}. Rename one.")
-    return delimiter, place.line
-
-
-def _table(path: Path, text: str, needed: list[str], problems: Problems) -> Iterator[tuple[Row, Place]]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
-    delimiter, header_line = _find_header(path, text, needed)
-    as_typed = next(cells for cells, place in _records(path, text, delimiter) if place.line >= header_line)
-    # In a table typed as "a, b, c", the spaces are no part of the cells.
-    spaced = len(as_typed) > 1 and all(cell.startswith(" ") for cell in as_typed[1:])
-    records = _records(path, text, delimiter, strict=True, skipinitialspace=spaced)
-    header = next(cells for cells, place in records if place.line >= header_line)
-    names = [_column(cell) for cell in header]
-    width = max(index for index, name in enumerate(names) if name) + 1 if any(names) else 0
-    for cells, place in records:
-        if delimiter == "\t" and any(_spans_rows(cell) for cell in cells):
-            cause = 'a cell here starts with ", so it runs on to a " in a later row and takes in the rows between'
-            problems.add(place, f'{cause}. Put each such cell in quotes, and write each inner " as "".')
-        elif any(cell.strip() for cell in cells[width:]):
-            problems.add(place, f"this row has more cells than the header. Quote each cell that holds {delimiter!r}.")
-        elif cells != header:  # exports that were joined together repeat it
-            yield {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}, place
-
-
-def _spans_rows(cell: str) -> bool:
-    """Many programs write TSV with no quoting at all. A real cell of several lines seldom has tabs between them."""
-    return "\n" in cell and "\t" in cell and all("\t" in line for line in cell.split("\n")[1:-1] if line)
-
-
 def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row, Place]]:
     if text.lstrip().startswith("["):
         raise SuiteError.at(
@@ -304,7 +230,7 @@ def _json_lines(path: Path, text: str, problems: Problems) -> Iterator[tuple[Row
 
 def as_rows(objects: Iterable[tuple[dict[str, Any], Place]], problems: Problems) -> Iterator[tuple[Row, Place]]:
     for data, place in objects:
-        cells = [(_column(k), Bare(json.dumps(v)) if isinstance(v, bool) else v) for k, v in data.items()]
+        cells = [(column_name(k), Bare(json.dumps(v)) if isinstance(v, bool) else v) for k, v in data.items()]
         try:
             yield without_repeats(cells), place
         except ValueError as error:

@@ -1,0 +1,34 @@
+"""Squares pytest's report of an item with its run's records."""
+
+import pytest
+
+from pytest_agenteval.engine.link import RunLink
+from pytest_agenteval.plugin.items import Case
+from pytest_agenteval.plugin.outcome import Outcome, TaskFailed, explain_test, failure_of
+
+
+def after_trials(
+    item: pytest.Item, case: Case, outcome: Outcome, call: pytest.CallInfo[None], report: pytest.TestReport
+) -> bool:
+    """For an item that waited for its trials. Returns whether its task is to be left out of the run's figures."""
+    report.duration = outcome.seconds
+    error = call.excinfo and call.excinfo.value
+    was_expected_to_fail = hasattr(report, "wasxfail") or (report.failed and not error)  # the latter, if strictly
+    if (case.test or case.entry.task.xfail) and (was_expected_to_fail or (report.skipped and outcome.raised)):
+        return True
+    if call.excinfo and (isinstance(error, TaskFailed) or error is outcome.raised):
+        report.agenteval_task = case.run_key, case.task_id  # type: ignore[attr-defined]
+        if outcome.raised:
+            explain_test(report, outcome)
+        elif case.test:
+            report.longrepr = failure_of(item, call.excinfo)
+    return False
+
+
+def without_trials(run: RunLink, case: Case, call: pytest.CallInfo[None], report: pytest.TestReport) -> None:
+    """For an item that ended before its trials did. A skip counts for nothing, and a failure as errors."""
+    if report.skipped and (call.when == "setup" or case.test or not hasattr(report, "wasxfail")):
+        run.skip(case.task_id)
+    else:
+        reason = call.excinfo.exconly().partition("\n")[0] if call.excinfo else "its item never ran it"
+        run.lose(case.task_id, f"in pytest's {call.when}: {case.files.builder.redactor.text(reason)}")

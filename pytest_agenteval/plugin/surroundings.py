@@ -1,0 +1,37 @@
+"""Arranges the process for the item at hand, and puts it back for ordinary tests."""
+
+import contextlib
+import sys
+
+from pytest_agenteval.plugin.items import Case
+from pytest_agenteval.plugin.suitefiles import SuiteFiles
+from pytest_agenteval.support.garbage import seldom_collected
+from pytest_agenteval.support.imports import importing_from
+from pytest_agenteval.support.standin import placeholder_keys
+
+
+class Surroundings:
+    """Each change lasts from one item to the next, since the trials that an item starts are still running then."""
+
+    def __init__(self) -> None:
+        self._at_work: SuiteFiles | None = None
+        self._until_another_suite, self._while_replaying = contextlib.ExitStack(), contextlib.ExitStack()
+
+    def arrange_for(self, case: Case | None) -> None:
+        # A test function imports as any other test does.
+        self.turn_to(case.files if case and not case.test else None)
+        if case and case.job and case.job.is_observed and case.files.options.replay:
+            self._while_replaying.enter_context(placeholder_keys())
+        else:
+            self._while_replaying.close()
+
+    def turn_to(self, files: SuiteFiles | None) -> None:
+        if files is not self._at_work:
+            self._until_another_suite.close()
+            self._at_work = files
+            if files:
+                self._until_another_suite.enter_context(importing_from(files.builder.suite.base_dir))
+                self._until_another_suite.enter_context(seldom_collected())
+                # Two trials that each use `redirect_stdout` can leave one's buffer in place of the real stream.
+                self._until_another_suite.enter_context(contextlib.redirect_stdout(sys.stdout))
+                self._until_another_suite.enter_context(contextlib.redirect_stderr(sys.stderr))

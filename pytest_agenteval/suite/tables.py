@@ -1,0 +1,90 @@
+"""Reads the rows of a CSV or TSV file, however it was saved."""
+
+import csv
+import io
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.source import Place
+from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.support.text import some
+
+STANDARD = ("id", "name", "prompt", "expected", "tags", "system")
+HEADER_WITHIN = 20  # rows, to leave room for a title and notes
+Row = dict[str, Any]
+
+
+def column_name(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip()).casefold()
+
+
+def no_column(name: str, present: list[str]) -> str:
+    fix = "Rename a column, or map the columns with a `task` template in task_files"
+    return f"there is no column {name!r}; found {some([repr(each[:40]) for each in present if each])}. {fix}."
+
+
+def read_table(path: Path, text: str, needed: list[str], problems: Problems) -> Iterator[tuple[Row, Place]]:
+    csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
+    delimiter, header_line = _find_header(path, text, needed)
+    as_typed = next(cells for cells, place in _records(path, text, delimiter) if place.line >= header_line)
+    # In a table typed as "a, b, c", the spaces are no part of the cells.
+    spaced = len(as_typed) > 1 and all(cell.startswith(" ") for cell in as_typed[1:])
+    records = _records(path, text, delimiter, strict=True, skipinitialspace=spaced)
+    header = next(cells for cells, place in records if place.line >= header_line)
+    names = [column_name(cell) for cell in header]
+    width = max(index for index, name in enumerate(names) if name) + 1 if any(names) else 0
+    for cells, place in records:
+        if delimiter == "\t" and any(_spans_rows(cell) for cell in cells):
+            cause = 'a cell here starts with ", so it runs on to a " in a later row and takes in the rows between'
+            problems.add(place, f'{cause}. Put each such cell in quotes, and write each inner " as "".')
+        elif any(cell.strip() for cell in cells[width:]):
+            problems.add(place, f"this row has more cells than the header. Quote each cell that holds {delimiter!r}.")
+        elif cells != header:  # exports that were joined together repeat it
+            yield {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}, place
+
+
+def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[list[str], Place]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, **dialect)
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield cells, Place(path, line)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        fix = 'A cell that starts with " must end with one, and write each inner " as "".'
+        raise SuiteError.at(Place(path, line), f"cannot read this row: {error}. {fix}") from None
+
+
+def _find_header(path: Path, text: str, needed: list[str]) -> tuple[str, int]:
+    """The delimiter and line of the row that best names the needed columns."""
+    wanted = {column_name(name) for name in needed}
+    best: tuple[tuple[int, ...], str, list[str], Place] | None = None
+    for delimiter in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t|":
+        for cells, place in itertools.islice(_records(path, text[:100_000], delimiter), HEADER_WITHIN):
+            names = [column_name(cell) for cell in cells]
+            found = len(wanted.intersection(names))
+            known = len(set(STANDARD).intersection(names))
+            rank = found, known, min(len(set(names) - {""}), 2), -place.line
+            if best is None or rank > best[0]:
+                best = rank, delimiter, names, place
+            if found == len(wanted) and delimiter not in "".join(cells) and len(names) > 1:
+                break
+    if best is None:
+        raise SuiteError.at(Place(path, 1), "the file is empty. It needs a header row and a row for each task.")
+    _, delimiter, names, place = best
+    if absent := [name for name in needed if column_name(name) not in names]:
+        raise SuiteError.at(place, no_column(absent[0], names))
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise SuiteError.at(place, f"two columns are named {repeated[0]!r}. Rename one.")
+    return delimiter, place.line
+
+
+def _spans_rows(cell: str) -> bool:
+    """Many programs write TSV with no quoting at all. A real cell of several lines seldom has tabs between them."""
+    return "\n" in cell and "\t" in cell and all("\t" in line for line in cell.split("\n")[1:-1] if line)
