@@ -185,3 +185,9 @@ def test_a_models_system_prompt_can_be_the_production_file(project):
     statuses = [(project.write("prompt.md", text), project.run().ret)[1] for text in (b"Be brief.\r\n", b"Ramble.\n")]
 
     assert statuses == [0, 1]
+
+
+def test_check_shows_every_finding(project):
+    project.suite(tasks(7), graders=[grader("regex", pattern="x") | {"negate": True}])
+
+    assert all(f"good-{n}: an empty reply passes" in project.cli("check").output for n in (0, 6))

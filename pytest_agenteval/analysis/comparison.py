@@ -126,6 +126,7 @@ def compare(
             for name, state in states.items()
             if state == "confirmed"
         },
+        confirming=extra is not None,
         cleared=[name for name, state in states.items() if state == "clear"],
         unconfirmed=[name for name, state in states.items() if state == "open"],
         can_fail=verdict == "regressed" or can_confirm or _regressed(at_worst, _p_values(at_worst)[0]),

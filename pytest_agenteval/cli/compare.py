@@ -44,7 +44,7 @@ def compare_command(
         then,
         tallies(second.tasks),
         then if second.summary.partial else (),
-        extra=extras(second.tasks) or None,
+        extra=extras(second.tasks) if second.summary.comparison and second.summary.comparison.confirming else None,
         picked_for_failing=second.summary.picked_for_failing,
     )
     checks = [*soundness(second.summary), *baseline_checks(comparison, None), *freshness(second.tasks)]

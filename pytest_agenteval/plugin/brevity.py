@@ -27,7 +27,7 @@ class Brevity:
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_terminal_summary")
     def pytest_terminal_summary_outside(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:
         option, self._failed = self._session.config.option, terminalreporter.stats.get("failed", [])
-        ours = [report for report in self._failed if hasattr(report, "agenteval_task")]
+        ours = self._ours()
         self._tell_once(ours)
         most = MOST_IN_FULL if self._session.exitstatus else MOST_IN_FULL_IF_GREEN
         shown = ours if option.verbose > 0 or option.tbstyle != "auto" else ours[:most]
@@ -42,8 +42,13 @@ class Brevity:
         self._before.close()
         result = yield
         if self._session.config.option.reportchars == "fE":  # the default: nobody has asked for the list
-            self._after.enter_context(self._without([r for r in self._failed if hasattr(r, "agenteval_task")]))
+            self._after.enter_context(self._without(self._ours()))
         return result
+
+    def _ours(self) -> list[pytest.TestReport]:
+        """Those that our table can show. `agent-eval check` has findings, and no table."""
+        keys = {run.agent.key for run in self._results}
+        return [report for report in self._failed if getattr(report, "agenteval_task", [None])[0] in keys]
 
     @contextlib.contextmanager
     def _without(self, reports: list[pytest.TestReport]) -> Iterator[None]:

@@ -93,6 +93,7 @@ class Comparison:
     confirmed: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     cleared: list[str] = field(default_factory=list)  # broken, until an extra trial passed
     unconfirmed: list[str] = field(default_factory=list)
+    confirming: bool = False  # whether those three were looked for
 
 
 @dataclass(kw_only=True)

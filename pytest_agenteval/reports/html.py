@@ -41,6 +41,7 @@ def html(run: RunResult, peers: Sequence[RunResult] = ()) -> Iterator[bytes]:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=style,
         changes=changes,
+        breakdowns=[("Graders", wording.grader_rows([run])), ("Models", wording.model_rows(run.summary))],
         agents=wording.agent_rows(peers) if others else [],
         pairings=list(wording.against_first(peers)) if others and run.header.agent_name else [],
         other_names=[wording.name_of(peer) for peer, _ in others],

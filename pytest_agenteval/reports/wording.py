@@ -191,8 +191,17 @@ def agent_rows(runs: Sequence[RunResult]) -> Rows:
     return rows
 
 
+def model_rows(summary: Summary) -> Rows:
+    rows = [
+        [name, f"{each.calls:,}", tokens(each), dollars(each.estimated_cost_usd)]
+        for name, each in summary.models.items()
+    ]
+    return [["model", "calls", "tokens", "cost"], *rows]
+
+
 def grader_rows(runs: Sequence[RunResult]) -> Rows:
-    rows = [["grader", *(f"{what} {side}" for side in "AB"[-len(runs) :] for what in ("passed", "score"))]]
+    sides = [" in A", " in B"] if len(runs) > 1 else [""]
+    rows = [["grader", *(what + side for side in sides for what in ("passed", "score"))]]
     for name in sorted({name for run in runs for name in run.summary.graders}):
         figures = (run.summary.graders.get(name) for run in runs)
         cells = ((percent(each.pass_rate), f"{each.avg_score:.3f}") if each else ("-", "-") for each in figures)
