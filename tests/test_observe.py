@@ -315,6 +315,8 @@ def test_what_the_agent_also_reports_counts_once_and_each_model_has_its_figures(
     calls = project.trials()[0]["agent_output"]["tool_calls"]
     assert [(call["name"], call["result"]) for call in calls] == [("forecast", "Snow"), ("log", None)]
     assert project.summary()["usage"]["total_tokens"] == 25
+    for kind in ("html", "markdown"):
+        assert "10 in, 0 out" in project.cli("report", "last", "--format", kind).stdout
     result.stdout.fnmatch_lines(
         ["model*m: 1 call, 10 in, 5 out*unknown", "model*text-embedding-3-small: 1 call, 10*$*"]
     )
