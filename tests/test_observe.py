@@ -374,8 +374,7 @@ def test_a_thread_that_outlives_its_timeout_makes_no_more_calls(project):
     source = """
     import time
     def answer(prompt):
-        while not os.path.exists("over"):
-            time.sleep(0.01)
+        any(time.sleep(0.01) or os.path.exists("over") for _ in range(3000))
         try:
             ask("too late")
         finally:
@@ -388,13 +387,11 @@ def test_a_thread_that_outlives_its_timeout_makes_no_more_calls(project):
         import os, time
         def test_later():
             open("over", "w").close()
-            while not os.path.exists("tried"):
-                time.sleep(0.01)
+            assert any(time.sleep(0.01) or os.path.exists("tried") for _ in range(3000))
         """,
     )
 
-    project.start().communicate()
-
+    assert "1 failed, 1 passed" in project.start().communicate()[0]
     assert (project.totals(), project.calls()) == ((0, 0, 1), 0)
 
 
@@ -413,3 +410,21 @@ def test_the_users_own_app_is_never_skipped_for_a_stored_reply(project, monkeypa
     statuses = [(monkeypatch.setenv("SAY", word), project.run().ret)[1] for word in ("yes", "broken")]
 
     assert (statuses, project.summary()["usage"]["calls"]) == ([0, 1], 1)
+
+
+@pytest.mark.parametrize("kind", ["python", "command"])
+def test_a_call_that_the_agent_gave_up_on_has_an_unknown_cost(project, kind):
+    project.server.respond = lambda request: project.server.hang() if request.prompt == "slow" else weather(request)
+    source = """
+    def answer(prompt):
+        with contextlib.suppress(httpx.ReadTimeout):
+            client.post("/chat/completions", json={"messages": [{"content": "slow"}]}, timeout=0.3)
+        return ask(prompt)
+    if __name__ == "__main__":
+        print(answer(input()))
+    """
+    command = {"type": "command", "config": {"command": sys.executable, "args": ["bot.py"]}}
+    by_hand(project, source, agent=command if kind == "command" else python("bot:answer"))
+
+    assert project.run().ret == 0
+    assert [project.summary()["usage"][key] for key in ("calls", "calls_without_usage")] == [2, 1]
