@@ -78,7 +78,7 @@ class Archive:
         if stored and reference == "last" and agent:
             runs = [run for run in self.runs if run.header.suite_name == named.header.suite_name]
         elif stored and stored.batch and (agent or reference == "last"):
-            runs = [run for run in self.runs if (run.batch, run.suite) == (stored.batch, stored.suite)]
+            runs = history.ran_with(stored, self.runs)
         elif agent in (None, named.header.agent_name):
             return [named]
         else:

@@ -25,7 +25,7 @@ def run_as_baseline(store: Store, reference: str, header: RunHeader) -> tuple[Ba
     try:
         runs = [run for run in store.runs() if run.header.id != header.id]
         named = history.find(runs, reference, header.suite_name)
-        beside = (run for run in runs if (run.batch, run.suite) == (named.batch, named.suite))
+        beside = history.ran_with(named, runs)
         run = next((run for run in beside if run.header.agent_name == header.agent_name), named)
         if run.status != "complete":
             raise EvalError(f"the run {run.header.id[:8]} is {run.status}")
@@ -39,7 +39,7 @@ def run_as_baseline(store: Store, reference: str, header: RunHeader) -> tuple[Ba
 def with_its_peers(store: Store, reference: str, suite: str) -> list[RunResult]:
     """The run, and then those of the agents that ran beside it."""
     named = history.find(runs := store.runs(), reference, suite)
-    peers = [run for run in runs if (run.batch, run.suite) == (named.batch, named.suite) and run is not named]
+    peers = [run for run in history.ran_with(named, runs) if run is not named]
     return [history.load(store, run) for run in (named, *peers)]
 
 

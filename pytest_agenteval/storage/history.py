@@ -43,6 +43,11 @@ def find(runs: Sequence[StoredRun], reference: str, suite: str | None) -> Stored
     raise EvalError(f"{problem}. Choose from:{''.join(lines)}" if lines else f"{problem}: no run has been stored yet")
 
 
+def ran_with(named: StoredRun, runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """The runs of all the suite's agents in that session, its own among them."""
+    return [run for run in runs if (run.batch, run.suite) == (named.batch, named.suite)]
+
+
 def take_over(store: Store, reference: str, suite: str) -> list[StoredRun]:
     """The run to resume, and those of the other agents that ran beside it. No other process can then resume them."""
     runs = store.runs()
@@ -52,7 +57,7 @@ def take_over(store: Store, reference: str, suite: str) -> list[StoredRun]:
         wanted = next((run for run in unfinished if run.header.suite_name == suite), wanted)
     if wanted.header.suite_name != suite:
         raise EvalError(f"the run {wanted.header.id[:8]} is of the suite {wanted.header.suite_name!r}")
-    together = [run for run in runs if (run.batch, run.suite) == (wanted.batch, wanted.suite)]
+    together = ran_with(wanted, runs)
     try:
         for run in together:
             if not store.lock(run.header.id):
