@@ -30,7 +30,8 @@ def test_the_quickstart_gets_two_tasks_wrong_and_passes_its_gate(project, exampl
 
 
 @pytest.mark.parametrize(
-    ("name", "trials"), [("command_agent", 2), ("custom_grader", 2), ("support_agent", 12), ("coding_agent", 1)]
+    ("name", "trials"),
+    [("mcp_server", 3), ("command_agent", 2), ("custom_grader", 2), ("support_agent", 12), ("coding_agent", 1)],
 )
 def test_examples_that_need_no_server(project, example, name, trials):
     example(name)

@@ -2,22 +2,25 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from pytest_agenteval.agents.tools import Tool, Toolbox
+from pytest_agenteval.agents.tools import ServerSpec, Tool, Toolbox
 from pytest_agenteval.providers.model import Api, Model, ModelSettings
 from pytest_agenteval.providers.wire import CallResult, ModelCall, ModelReply
 from pytest_agenteval.records.context import TrialContext
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.fields import Name
-from pytest_agenteval.records.output import AgentOutput, ToolCall
+from pytest_agenteval.records.output import FIRST_TOKEN, AgentOutput, ToolCall
 from pytest_agenteval.records.task import Task, TaskInput
 from pytest_agenteval.suite.textfile import read_text
+from pytest_agenteval.support.extras import needing_extra
 from pytest_agenteval.support.files import absolute
 from pytest_agenteval.support.jsondata import as_text
-from pytest_agenteval.support.text import suggest
+
+if TYPE_CHECKING:
+    from pytest_agenteval.agents.toolservers import ToolServers
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -25,6 +28,7 @@ class ChatAgent(ModelSettings):
     base_dir: Path
     system_file: Name | None = None
     tools: list[Tool] = field(default_factory=list)
+    mcp_servers: list[ServerSpec] = field(default_factory=list)
     max_steps: Annotated[int, Field(ge=1)] = 10
 
     own_requests: ClassVar = True
@@ -39,6 +43,7 @@ class ChatAgent(ModelSettings):
             if not self.system.strip():
                 raise EvalError(f"the system_file {self.system_file} is empty")
         self._toolbox = Toolbox(self.tools, self.base_dir)
+        self._servers = _tool_servers(self.mcp_servers, self.base_dir) if self.mcp_servers else None
         self.missing_credential = model.missing_credential
         self.fixture_names = [name for tool in self._toolbox.functions.values() for name in tool.fixture_names]
 
@@ -50,25 +55,33 @@ class ChatAgent(ModelSettings):
         from_file = [self.system] if self.system_file else []
         return [self._model.implied_url, *from_file, *(tool.fingerprint() for tool in self._toolbox.functions.values())]
 
+    async def live_fingerprint(self) -> list[Any] | None:
+        return await self._servers.fingerprint() if self._servers else None
+
     def cannot_run(self, task: Task) -> str | None:
-        for name in task.tool_results.keys() - self._toolbox.tools.keys():
-            return f"`tool_results` names {name!r}, which is not one of its tools. {suggest(name, self._toolbox.tools)}"
-        return None
+        return None if self._servers else self._toolbox.objection(task)
+
+    async def close(self) -> None:
+        if self._servers:
+            await self._servers.close()
 
     async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
+        toolbox = await self._toolbox_for(context)
         # In a conversation the API's own history is kept, with its reasoning and tool calls, and only added to.
         history = context.memory.setdefault("history", [])
-        history += input.conversation[-1:] if history else input.conversation
+        history += input.conversation[-1:] if history else self._model.with_files(input.conversation, input.files)
         start = len(history)
         system = input.system or self.system
         calls: list[ToolCall] = []
-        for _ in range(self.max_steps):
-            reply = await self._model.ask(context, system, history, _usable, self._toolbox.specs)
+        first_token_ms = None
+        for step in range(self.max_steps):
+            reply = await self._model.ask(context, system, history, _usable, toolbox.specs)
+            first_token_ms = first_token_ms if step else reply.first_token_ms
             history += reply.turn
             if reply.reasoning:
                 context.record("reasoning", "assistant", reply.reasoning)
             calls += [_record(call, context) for call in reply.server_calls]
-            if not reply.paused and not (reply.calls and self.tools):
+            if not reply.paused and not (reply.calls and toolbox.specs):
                 # With no tools of ours (they may be in `extra_body`), the calls themselves are the answer.
                 calls += [_record(call, context) for call in reply.calls]
                 total = context.usage
@@ -79,18 +92,21 @@ class ChatAgent(ModelSettings):
                     "refused": reply.refused,
                     "usage": reply.usage if total.calls == 1 else summed,
                 }
+                metadata |= {} if first_token_ms is None else {FIRST_TOKEN: first_token_ms}
                 return AgentOutput(reply.text, history[start:], calls, metadata)
             if reply.text:
                 context.record("output", "assistant", reply.text)
-            results = [await self._run_tool(call, calls, context) for call in reply.calls]
+            results = [await _run_tool(toolbox, call, calls, context) for call in reply.calls]
             history += self._model.wire.results(results) if results else []
         raise EvalError(f"the model was still calling tools after {self.max_steps} steps (max_steps)")
 
-    async def _run_tool(self, call: ModelCall, calls: list[ToolCall], context: TrialContext) -> CallResult:
-        calls.append(made := _record(call, context))
-        made.result, is_error = await self._toolbox.run(call, context)
-        context.record("tool_result", "tool", as_text(made.result))
-        return CallResult(call.id, as_text(made.result), is_error)
+    async def _toolbox_for(self, context: TrialContext) -> Toolbox:
+        if self._servers and "toolbox" not in context.memory:
+            context.memory["toolbox"] = toolbox = self._toolbox.joined_by(await self._servers.tools_for(context))
+            if objection := toolbox.objection(context.task):
+                raise EvalError(f"the agent cannot run this task: {objection}")
+        found: Toolbox = context.memory.get("toolbox", self._toolbox)
+        return found
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -105,6 +121,20 @@ class OpenAIAgent(ChatAgent):
 class AnthropicAgent(ChatAgent):
     def __post_init__(self) -> None:
         self._connect(Model(self, "anthropic"))
+
+
+def _tool_servers(specs: list[ServerSpec], base_dir: Path) -> "ToolServers":
+    with needing_extra("mcp", "`mcp_servers`"):
+        from pytest_agenteval.agents.toolservers import ToolServers
+
+    return ToolServers(specs, base_dir)
+
+
+async def _run_tool(toolbox: Toolbox, call: ModelCall, calls: list[ToolCall], context: TrialContext) -> CallResult:
+    calls.append(made := _record(call, context))
+    made.result, is_error = await toolbox.run(call, context)
+    context.record("tool_result", "tool", as_text(made.result))
+    return CallResult(call.id, as_text(made.result), is_error)
 
 
 def _usable(reply: ModelReply) -> ModelReply:

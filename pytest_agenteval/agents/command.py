@@ -28,17 +28,20 @@ class CommandAgent:
 
     @property
     def ignores(self) -> tuple[str, ...]:
-        return ("tool_results",) if self.input == "json" else ("tool_results", "system", "params")
+        if self.input == "json":
+            return ("tool_results",)
+        return ("tool_results", "system", "params", *([] if "Files" in placeholders.names_in(self.args) else ["files"]))
 
     async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
+        files = [str(path) for path in input.files]
         if self.input == "json":
-            stdin = jsondata.encode(request_body(input, context))
+            stdin = jsondata.encode(request_body(input, context, files))
         else:
             stdin = b"" if "Prompt" in placeholders.names_in(self.args) else input.question.encode("utf-8", "replace")
         try:
             with context.environment(process.environment(context.workspace, self.env)) as env:
                 folder = context.workspace or absolute(self.base_dir, self.working_dir)
-                done = await process.run(self._argv(input.question), stdin=stdin, cwd=folder, env=env)
+                done = await process.run(self._argv(input.question, files), stdin=stdin, cwd=folder, env=env)
         except process.CannotStart as error:
             raise FatalError(str(error)) from None
         if done.status:
@@ -53,8 +56,13 @@ class CommandAgent:
             raise EvalError(f'the command should print a JSON object with "text". It printed: {done.stdout}') from None
 
     def fingerprint(self) -> list[str]:
-        return script_digests(self._argv(""), absolute(self.base_dir, self.working_dir))
+        return script_digests(self._argv("", []), absolute(self.base_dir, self.working_dir))
 
-    def _argv(self, prompt: str) -> list[str]:
+    def _argv(self, prompt: str, files: list[str]) -> list[str]:
+        """An argument that has {{.Files}} is repeated for each file."""
         values = {"SuiteDir": str(self.base_dir), "Prompt": prompt}
-        return [placeholders.fill_named(each, values) for each in (self.command, *self.args)]
+        return [
+            placeholders.fill_named(each, values | {"Files": file})
+            for each in (self.command, *self.args)
+            for file in (files if "Files" in placeholders.names_in(each) else [""])
+        ]

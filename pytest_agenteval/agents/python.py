@@ -17,17 +17,26 @@ class PythonAgent:
     priced = True  # it may report its model
 
     def __init__(
-        self, base_dir: Path, target: Target, timeout: Timeout | None = None, settings: dict[str, Data] | None = None
+        self,
+        base_dir: Path,
+        target: Target,
+        timeout: Timeout | None = None,
+        settings: dict[str, Data] | None = None,
+        has_files: bool = False,
     ) -> None:
+        # In a suite with no files, that name is free for a fixture or a setting.
+        self._given = (*PARAMETERS, "files") if has_files else PARAMETERS
         self._settings = {"settings": settings} | settings if settings else {}
-        self._function = Function(target, base_dir, [*PARAMETERS, *self._settings], first="prompt")
+        self._function = Function(target, base_dir, [*self._given, *self._settings], first="prompt")
         for name in settings or ():
-            if name in PARAMETERS:
+            if name in self._given:
                 raise EvalError(f"the setting {name!r} has the name of an argument that each task gives. Rename it")
             if not (self._function.takes(name) or self._function.takes("settings")):
                 raise EvalError(f"{target} has no parameter for the setting {name!r}")
         self.fixture_names = self._function.fixture_names
-        self.ignores = [name for name in ("tool_results", "system", "params") if not self._function.takes(name)]
+        self.ignores = [
+            name for name in ("tool_results", "system", "params", "files") if not self._function.takes(name)
+        ]
         self.fingerprint = self._function.fingerprint
 
     async def execute(self, input: TaskInput, context: TrialContext) -> Any:
@@ -41,6 +50,7 @@ class PythonAgent:
             "workspace": context.workspace,
             "state": context.state,
         }
+        values |= {"files": input.files} if "files" in self._given else {}
         settings = copy.deepcopy(self._settings)
         return await context.call(
             self._function.bind(values | settings, context.fixtures, rest=values | settings.get("settings", {}))

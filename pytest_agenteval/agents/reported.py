@@ -24,8 +24,9 @@ FRAMEWORKS = ("agents", "anthropic", "langchain_core", "langgraph", "litellm", "
 CALL_TYPES = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call", "mcp_call")
 
 
-def request_body(input: TaskInput, context: TrialContext) -> dict[str, Any]:
+def request_body(input: TaskInput, context: TrialContext, files: list[str]) -> dict[str, Any]:
     optional: dict[str, Any] = {"system": input.system, "messages": input.messages, "params": input.params}
+    optional["files"] = files
     if context.task.turns or context.task.user:
         optional["conversation_id"] = context.conversation_id
     return {"prompt": input.prompt} | {name: value for name, value in optional.items() if value}

@@ -14,7 +14,7 @@ from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.support import jsondata, placeholders
 from pytest_agenteval.support.text import suggest
 
-NAMES = ("Prompt", "System", "Messages", "Params", "ConversationID", "Previous")
+NAMES = ("Prompt", "System", "Messages", "Params", "Files", "ConversationID", "Previous")
 WITHOUT_DOT = re.compile(r"\{\{\s*([\w.]+)\s*\}\}")
 STRING_OR_PLACEHOLDER = re.compile(rf'"(?:[^"\\]|\\.)*"|{placeholders.PLACEHOLDER.pattern}')
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
@@ -38,7 +38,7 @@ class Template:
         for name in [] if self.names else placeholders.names_in(parts, WITHOUT_DOT):
             raise EvalError(f"{{{{{name}}}}} would be sent as it is. The task's prompt is {{{{.Prompt}}}}")
         for name in self.names:
-            if name not in NAMES and not name.startswith(("Params.", "Previous.")):
+            if name not in NAMES and not name.startswith(("Params.", "Files.", "Previous.")):
                 raise EvalError(f"unknown placeholder {{{{.{name}}}}}. {suggest(name, NAMES)}")
         self._fixed = None if placeholders.names_in([self.url, self.headers]) else self._address(str)
         if self._fixed is None and "{{" in "".join(urlsplit(self.url.strip())[:2]):

@@ -14,10 +14,10 @@ from pytest_agenteval.engine.calls import Calls
 from pytest_agenteval.engine.observe.observer import Observer
 from pytest_agenteval.records.context import Request
 from pytest_agenteval.records.notes import BlockedLoopWarning
-from pytest_agenteval.records.output import AgentOutput, ToolCall
+from pytest_agenteval.records.output import FIRST_TOKEN, AgentOutput, ToolCall
 from pytest_agenteval.records.task import TaskInput
 from pytest_agenteval.records.trial import GradeRecord, Step, now
-from pytest_agenteval.records.usage import Usage
+from pytest_agenteval.records.usage import Usage, amount
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.clock import watched
@@ -47,7 +47,9 @@ class Context:
         self.fixtures = fixtures
         self.conversation: list[dict[str, Any]] = []
         self.memory: dict[str, Any] = {}
+        self.exit_stack = contextlib.AsyncExitStack()
         self.latency = 0.0
+        self.first_token: float | None = None
         self.step_count = 0
         # The rest is for the engine alone.
         self.job, self.calls, self.clock, self.runtime = calls.job, calls, calls.clock, calls.runtime
@@ -90,6 +92,11 @@ class Context:
 
     def record(self, kind: str, role: str, content: str) -> None:
         self.steps.append(Step(type=kind, role=role, content=content, timestamp=now()))
+
+    def record_reply(self, output: AgentOutput) -> None:
+        self.record("output", "assistant", output.text)
+        if (milliseconds := amount(output.metadata, FIRST_TOKEN)) is not None:
+            self.first_token = max(self.first_token or 0.0, milliseconds / 1000)
 
     def record_steps(self, output: AgentOutput, input: TaskInput) -> None:
         """Those that an agent with its own loop reports."""

@@ -60,7 +60,7 @@ async def _ask(context: Context, input: TaskInput) -> AgentOutput:
         transcribe(context, seen, output.text)
     elif not context.job.agent.own_requests:
         context.record_steps(output, input)
-    context.record("output", "assistant", output.text)
+    context.record_reply(output)
     context.conversation.append(Message(role="assistant", content=output.text))
     if earlier := context.output:
         calls = earlier.tool_calls + output.tool_calls
@@ -75,7 +75,7 @@ async def _execute(context: Context, input: TaskInput, seen: list[Seen]) -> dict
 
     async def execute() -> dict[str, Any]:
         # Its own copy: an agent that appends to `messages` must not change other trials' input.
-        given = copy.deepcopy(input) if input.messages or input.params else input
+        given = copy.deepcopy(input) if input.messages or input.params or input.files else input
         return reported.to_json(await context.invoke(agent, given), input)
 
     began = seconds() + calls.latency_offset

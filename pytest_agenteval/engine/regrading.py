@@ -51,6 +51,7 @@ async def from_the_source(context: Context) -> None:
     )
     context.output, context.models, calls.agent_usage = trial.agent_output, trial.models, trial.usage
     context.was_stale = trial.may_be_stale
+    context.first_token = None if trial.first_token_ms is None else trial.first_token_ms / 1000
     assert context.output is not None
     context.turn_outputs, opening = (
         trial.turn_outputs,

@@ -268,7 +268,8 @@ class Run:
         with ledger.saving():
             self.store.finish(header, summary, "interrupted" if interrupted and reason else summary.status)
         self.store.unlock(header.id)
-        return RunResult(header, summary, tasks, ledger.trials_of, functools.partial(ledger.trials_of, extra=True))
+        extras_of = functools.partial(ledger.trials_of, extra=True)
+        return RunResult(header, summary, tasks, ledger.trials_of, extras_of, ledger.picture)
 
     def _halt(self, reason: str) -> None:
         """Start no more trials, and end as incomplete even if none was left."""

@@ -50,6 +50,7 @@ class Series:
     refusal: str = ""  # the verdict that kept some trials from running
     withdrawn: bool = False  # nobody waits for it any more, so trials that end now are not recorded
     raised: Exception | None = None  # by a user's code, in a trial that did not pass
+    _known_fingerprints: list[str] = field(default_factory=list)
     _started: int = 0
     _ended: dict[int, Trial | None] = field(default_factory=dict)
     _settled: set[int] = field(default_factory=set)
@@ -92,7 +93,9 @@ class Series:
             return
         claim, record = f"{self.runtime.worker}:{next(_claim_numbers)}", None
         try:
-            ticket = await self.run.admit(claim, self.job.task.id, index, [] if self.is_rerun else self._fingerprints)
+            ticket = await self.run.admit(
+                claim, self.job.task.id, index, [] if self.is_rerun else await self._fingerprints()
+            )
             if ticket["verdict"] != "go":
                 saved = ticket.get("record")
                 self._ended[index] = jsondata.load(Trial, saved) if saved else None
@@ -143,9 +146,10 @@ class Series:
         finally:
             thread.release()
 
-    @functools.cached_property
-    def _fingerprints(self) -> list[str]:
-        return self.runtime.keys.of_trials(self.job)
+    async def _fingerprints(self) -> list[str]:
+        if not self._known_fingerprints:
+            self._known_fingerprints = self.runtime.keys.of_trials(self.job, await self.job.agent.live_fingerprint())
+        return self._known_fingerprints
 
     async def _before(self, index: int) -> None:
         is_first = self._before_task is None

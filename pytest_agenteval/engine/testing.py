@@ -74,7 +74,7 @@ def _transcribe(context: Context, records: list[Recorded], seen: list[Seen]) -> 
             transcribe(context, seen[told:upto], output.text)
         else:
             context.record_steps(output, input)
-        context.record("output", "assistant", output.text)
+        context.record_reply(output)
         outputs.append(output)
         told = upto
     if seen and not records:

@@ -39,7 +39,7 @@ async def run_trial(context: Context, produce: Producer) -> Trial:
     try:
         if objection := context.job.objection():
             raise EvalError(objection)
-        async with contextlib.AsyncExitStack() as tidy:
+        async with context.exit_stack as tidy:
             if task.workspace:
                 await tidy.enter_async_context(_workspace(context, trial))
             # The clock is entered last, so that it has stopped by the time of the teardown.
@@ -148,4 +148,5 @@ def _conclude(trial: Trial, context: Context) -> Trial:
     trial.may_be_stale = bool(calls.agent_calls_cached) and may_be_stale(context.job, context.runtime.suite.settings)
     trial.may_be_stale |= context.was_stale
     trial.agent_duration_ms, trial.step_count = round(context.latency * 1000), context.step_count
+    trial.first_token_ms = None if context.first_token is None else round(context.first_token * 1000)
     return trial

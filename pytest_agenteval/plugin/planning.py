@@ -209,4 +209,6 @@ def _unused(jobs: list[Job]) -> Iterator[Note]:
             by_name[name].append(job.task.id)
     for name, ids in by_name.items():
         reader = "no grader reads it. Add json_match" if "." in name else "this agent is not given it"
+        if name == "metadata.files":
+            reader = "only `input.files` are sent. If it is a dataset's column, give it that name"
         yield SuiteWarning.note(f"`{name}` has no effect in {some(ids, 3)}: {reader}")

@@ -27,6 +27,7 @@ from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.storage import earlier, history, places
 from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.storage.cache import ReplyCache
+from pytest_agenteval.storage.pictures import keep_pictures
 from pytest_agenteval.storage.reportfile import read_report
 from pytest_agenteval.storage.store import Selection, Store, StoredRun, StoreError
 from pytest_agenteval.support import jsondata
@@ -281,7 +282,10 @@ class Session:
         rules, baseline = run.plan.gate, self._baseline_of(run)
         if rules.baseline:  # a shard passes the path on to the merge, which may be on another machine
             rules = replace(rules, baseline=relative(self._baseline_path(run)))
-        return run.conclude(rules, baseline, interrupted=self._interrupted, lenient=self._options.command is not None)
+        result = run.conclude(rules, baseline, interrupted=self._interrupted, lenient=self._options.command is not None)
+        with run.ledger.saving():
+            keep_pictures(run.store, run.header.id, result.tasks, self._base_dir(run))
+        return result
 
     def _hook(self, run: Run, event: str, fields: dict[str, Any]) -> None:
         if getattr(hooks := run.plan.hooks, event):

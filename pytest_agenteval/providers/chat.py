@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from typing import ClassVar
 
 from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelReply, ToolSpec, read_arguments
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import Message
+from pytest_agenteval.support.attachments import Attachment
 
 # A gateway may put a prefix before the name.
 REASONING_MODEL = re.compile(r"(^|/)(o[1-9]|gpt-[5-9])\b")
@@ -13,6 +15,8 @@ REASONING_MODEL = re.compile(r"(^|/)(o[1-9]|gpt-[5-9])\b")
 
 class Chat:
     path = "/chat/completions"
+    text_part = "text"
+    to_stream: ClassVar[Json] = {"stream": True, "stream_options": {"include_usage": True}}
 
     def cap_key(self, service: str, model: str) -> str:
         # OpenAI's reasoning models refuse `max_tokens`, and Ollama silently ignores the other.
@@ -24,6 +28,11 @@ class Chat:
         if tools:
             body["tools"] = [{"type": "function", "function": tool.as_json("parameters")} for tool in tools]
         return body
+
+    def file_part(self, file: Attachment) -> Json:
+        if file.is_pdf:
+            return {"type": "file", "file": {"filename": file.name, "file_data": file.data_url}}
+        return {"type": "image_url", "image_url": {"url": file.data_url}}
 
     def read(self, body: Json) -> ModelReply:
         if not body.get("choices"):

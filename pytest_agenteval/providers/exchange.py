@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 from pytest_agenteval.providers import services, streams
 from pytest_agenteval.providers.chat import Chat
+from pytest_agenteval.providers.events import Piece, is_sse
 from pytest_agenteval.providers.messages import Messages
 from pytest_agenteval.providers.model import error_within
 from pytest_agenteval.providers.responses import Responses
-from pytest_agenteval.providers.wire import Json, ModelReply
+from pytest_agenteval.providers.wire import Json, ModelReply, Wire
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import Message
 from pytest_agenteval.records.usage import Usage
@@ -23,11 +24,7 @@ KEYS = {
     "/embeddings": {"model", "input"},
     "/messages": {"model", "messages"},
 }
-READERS = {
-    "/chat/completions": (Chat().read, streams.chat),
-    "/responses": (Responses().read, streams.responses),
-    "/messages": (Messages().read, streams.messages),
-}
+WIRES: dict[str, Wire] = {"/chat/completions": Chat(), "/responses": Responses(), "/messages": Messages()}
 
 
 class Answer(NamedTuple):
@@ -66,15 +63,15 @@ class Question:
         return {str(call_id): _plain(result) for item in items for call_id, result in _results_in(item)}
 
     def answer(self, text: str, content_type: str, *, has_ended: bool) -> Answer:
-        read, assemble = READERS.get(self.api, (None, None))
+        wire = WIRES.get(self.api)
         body: Json = {}
         try:
-            is_stream = "event-stream" in content_type or text.lstrip().startswith(("data:", "event:"))
-            body, is_whole = (
-                assemble(text, has_ended=has_ended) if assemble and is_stream else (dict(jsondata.parse(text)), True)
-            )
-            is_whole = is_whole and not error_within(body) and (read is not None or "data" in body)
-            return Answer(body, read(body).with_reasoning_apart() if read else None, is_whole)
+            if wire and is_sse(content_type, text):
+                body, is_whole, _ = streams.ASSEMBLERS[wire.path]([Piece(text)], has_ended)
+            else:
+                body, is_whole = dict(jsondata.parse(text)), True
+            is_whole = is_whole and not error_within(body) and (wire is not None or "data" in body)
+            return Answer(body, wire.read(body).with_reasoning_apart() if wire else None, is_whole)
         except (EvalError, LookupError, TypeError, AttributeError, ValueError):
             return Answer(body, None, False)
 

@@ -43,7 +43,8 @@ class Judge(ModelSettings):
                 raise EvalError(f"the judge refused: {reply.text or reply.stop_reason}")
             return read(reply.text)
 
-        return await self._model.ask(context, self.system, [{"role": "user", "content": question}], answer)
+        messages = self._model.with_files([{"role": "user", "content": question}], context.task.input.files)
+        return await self._model.ask(context, self.system, messages, answer)
 
 
 def section(name: str, text: str) -> str:

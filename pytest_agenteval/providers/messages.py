@@ -1,16 +1,20 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelReply, ToolSpec, read_arguments
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import Message
+from pytest_agenteval.support.attachments import Attachment
 
 CUT_OFF = ("max_tokens", "model_context_window_exceeded")
 
 
 class Messages:
     path = "/v1/messages"
+    text_part = "text"
+    to_stream: ClassVar[Json] = {"stream": True}
 
     def cap_key(self, service: str, model: str) -> str:
         return "max_tokens"
@@ -24,6 +28,10 @@ class Messages:
         if tools:
             body["tools"] = [tool.as_json("input_schema") for tool in tools]
         return body
+
+    def file_part(self, file: Attachment) -> Json:
+        source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+        return {"type": "document" if file.is_pdf else "image", "source": source}
 
     def read(self, body: Json) -> ModelReply:
         message, stop = Message(role="assistant", content=list(body["content"])), body.get("stop_reason") or ""

@@ -1,25 +1,30 @@
 """A model behind an API: its settings, its credentials, and one question to it."""
 
+import contextlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import httpx
 from pydantic import Field
 
-from pytest_agenteval.providers import services
+from pytest_agenteval.providers import services, streams
 from pytest_agenteval.providers.chat import Chat
+from pytest_agenteval.providers.events import is_sse
 from pytest_agenteval.providers.failures import failure, raise_for_status
 from pytest_agenteval.providers.messages import Messages
 from pytest_agenteval.providers.responses import Responses
-from pytest_agenteval.providers.transport import Clients, make_headers, origin, parse_url
+from pytest_agenteval.providers.transport import Clients, Response, make_headers, origin, parse_url
 from pytest_agenteval.providers.wire import Json, ModelReply, ToolSpec, Wire
 from pytest_agenteval.records.context import Request, TrialContext
-from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.records.errors import EvalError, TransientError
 from pytest_agenteval.records.fields import Amount, Data, Name, Timeout
+from pytest_agenteval.records.output import FIRST_TOKEN, Message
 from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.attachments import Attachment
 from pytest_agenteval.support.redact import is_secret
 
 T = TypeVar("T")
@@ -50,6 +55,7 @@ class ModelSettings:
     headers: dict[str, str] = field(default_factory=dict)
     extra_body: dict[str, Data] = field(default_factory=dict)
     timeout: Timeout | None = None
+    stream: bool = False
 
 
 class Model:
@@ -77,7 +83,8 @@ class Model:
             "temperature": settings.temperature,
             self.wire.cap_key(service.id if service else "", settings.model): settings.max_tokens,
         }
-        self._options = {name: value for name, value in chosen.items() if value is not None} | settings.extra_body
+        self._options = {name: value for name, value in chosen.items() if value is not None}
+        self._options |= (self.wire.to_stream if settings.stream else {}) | settings.extra_body
         # One vendor's key is not sent to another, unless the environment itself pairs it with that URL.
         usual = "" if service and settings.base_url else f"{provider.upper()}_API_KEY"
         key = settings.api_key or _first_set(service.key_variable if service else "", usual)
@@ -90,6 +97,18 @@ class Model:
     @property
     def priced(self) -> bool:
         return self._prices != (None, None) or services.has_price(self._seller, self._name)
+
+    def with_files(self, messages: list[Json], files: Sequence[Path]) -> list[Json]:
+        """The messages, with these files in the user's newest."""
+        if not files:
+            return messages
+        at = max((position for position, each in enumerate(messages) if each["role"] == "user"), default=None)
+        if at is None:
+            raise EvalError("`files` go with a message of the user's, and `messages` has none")
+        asked = Message(messages[at])
+        own = asked.blocks or ([{"type": self.wire.text_part, "text": asked.text}] if asked.text else [])
+        content = [*(self.wire.file_part(Attachment.read(path)) for path in files), *own]
+        return [*messages[:at], asked | {"content": content}, *messages[at + 1 :]]
 
     async def ask(
         self,
@@ -115,23 +134,35 @@ class Model:
     async def _send(self, clients: Clients, question: Json) -> Json:
         response = await clients.send("POST", self.url, self._headers, jsondata.encode(question))
         raise_for_status(response, self.url)
-        try:
-            body = jsondata.parse(response.text)
-        except ValueError:
-            body = None
-        if not isinstance(body, dict):
-            raise EvalError(f"the reply is not a JSON object; check base_url. It is: {response.text}", suspect=True)
+        body, is_whole = self._assemble(response) if is_sse(response.content_type, response.text) else _parse(response)
         if error := error_within(body):
             code = (error.get("code") or error.get("type")) if isinstance(error, dict) else None
             status = code if isinstance(code, int) else STATUS_OF_CODE.get(str(code))
             raise failure(status or 400, {"error": error}, response.headers)
+        if not is_whole:
+            raise TransientError(f"the stream was cut before its end. It ends with: {response.text[-200:]!r}")
         return body
+
+    def _assemble(self, response: Response) -> tuple[Json, bool]:
+        try:
+            body, is_whole, first_token = streams.ASSEMBLERS[self.wire.path](response.pieces, True)
+        except (LookupError, TypeError, AttributeError):
+            raise EvalError(f"the stream is not in the API's format: {response.text}") from None
+        # It goes in the body to be cached with it, so that a cached trial meets the same limits.
+        return body | {FIRST_TOKEN: None if first_token is None else round(first_token * 1000)}, is_whole
 
     def _read(self, body: Json) -> ModelReply:
         try:
-            return self.wire.read(body).with_reasoning_apart()
+            return replace(self.wire.read(body).with_reasoning_apart(), first_token_ms=body.get(FIRST_TOKEN))
         except (LookupError, TypeError, AttributeError):
             raise EvalError(f"the reply is not in the API's format: {jsondata.as_text(body)}") from None
+
+
+def _parse(response: Response) -> tuple[Json, bool]:
+    with contextlib.suppress(ValueError):
+        if isinstance(body := jsondata.parse(response.text), dict):
+            return body, True
+    raise EvalError(f"the reply is not a JSON object; check base_url. It is: {response.text}", suspect=True)
 
 
 def error_within(body: Json) -> Any:

@@ -1,13 +1,17 @@
 """OpenAI's Responses API, which its current models need for tools."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from pytest_agenteval.providers.wire import CallResult, Json, ModelCall, ModelReply, ToolSpec, read_arguments
 from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.support.attachments import Attachment
 
 
 class Responses:
     path = "/responses"
+    text_part = "input_text"
+    to_stream: ClassVar[Json] = {"stream": True}
 
     def cap_key(self, service: str, model: str) -> str:
         return "max_output_tokens"
@@ -21,6 +25,11 @@ class Responses:
             # Strict mode refuses most schemas that people write.
             body["tools"] = [{"type": "function", **tool.as_json("parameters"), "strict": False} for tool in tools]
         return body
+
+    def file_part(self, file: Attachment) -> Json:
+        if file.is_pdf:
+            return {"type": "input_file", "filename": file.name, "file_data": file.data_url}
+        return {"type": "input_image", "image_url": file.data_url, "detail": "auto"}
 
     def read(self, body: Json) -> ModelReply:
         status, items = body.get("status") or "completed", body["output"]

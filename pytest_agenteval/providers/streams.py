@@ -1,68 +1,105 @@
-"""Puts a streamed reply together, as the body that the same call would have had without streaming."""
+"""Puts a model's streamed reply together, as the body that the same call would have had without streaming."""
 
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from pytest_agenteval.providers.events import DONE, Piece, sse_events
 from pytest_agenteval.providers.wire import Json, read_arguments
 from pytest_agenteval.support import jsondata
 
-DONE = "[DONE]"
-LINE_END = re.compile(r"\r\n|\r|\n")
+CHAT_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+MESSAGE_TEXTS = ("text", "thinking", "partial_json")
 
 
 class Assembled(NamedTuple):
     body: Json
     is_whole: bool
+    first_token: float | None  # the seconds until the model wrote anything: text, reasoning or a tool call
 
 
-def chat(text: str, *, has_ended: bool) -> Assembled:
-    message: Json = {"role": "assistant", "content": ""}
+def chat(pieces: Sequence[Piece], has_ended: bool) -> Assembled:
+    """`has_ended` says that the server, and not its client or a fault, ended the stream."""
+    message: Json = {"role": "assistant", "content": None}
     body: Json = {}
-    calls: dict[Any, Json] = {}
-    stop, is_done = None, False
-    for event in _events(text):
-        if is_done := event == DONE:
+    deltas: list[Json] = []
+    stop, is_done, token_times = None, False, []
+    for event, seconds in _events(pieces):
+        if is_done := event.get("type") == DONE:
             break
         body |= {key: value for key, value in event.items() if value}
         for choice in (each for each in event.get("choices") or () if not each.get("index")):
-            stop, delta = choice.get("finish_reason") or stop, choice.get("delta") or {}
-            for key in ("content", "refusal", "reasoning", "reasoning_content"):
-                _extend(message, key, delta.get(key))
-            for piece in delta.get("tool_calls") or ():
-                call = calls.setdefault(piece.get("index", piece.get("id")), {"function": {"name": ""}})
-                call["id"], function = piece.get("id") or call.get("id"), piece.get("function") or {}
-                call["function"]["name"] = function.get("name") or call["function"]["name"]
-                _extend(call["function"], "arguments", function.get("arguments"))
-    choice = {"message": message | {"tool_calls": list(calls.values())}, "finish_reason": stop}
+            stop = choice.get("finish_reason") or stop
+            body |= {"error": choice["error"]} if choice.get("error") else {}
+            deltas.append(delta := choice.get("delta") or {})
+            if any(map(delta.get, (*CHAT_TEXTS, "tool_calls"))):
+                token_times.append(seconds)
+    for delta in deltas:
+        for key in CHAT_TEXTS:
+            _extend(message, key, delta.get(key))
+    # The message goes back to the API in a tool loop, which refuses an empty list and wants its reasoning returned.
+    lists = {
+        "tool_calls": joined_calls(piece for delta in deltas for piece in delta.get("tool_calls") or ()),
+        "reasoning_details": [piece for delta in deltas for piece in delta.get("reasoning_details") or ()],
+    }
+    choice = {"message": message | {key: each for key, each in lists.items() if each}, "finish_reason": stop}
     # Some servers send no [DONE], and end with the usage.
     is_done |= has_ended and "usage" in body
-    return Assembled(body | {"choices": [choice]}, is_done and bool(stop))
+    return Assembled(body | {"choices": [choice]}, is_done and bool(stop), min(token_times, default=None))
 
 
-def responses(text: str, *, has_ended: bool) -> Assembled:
-    items = []
-    for event in (each for each in _events(text) if each != DONE):
-        if event.get("type") == "response.output_item.done":
+def joined_calls(pieces: Iterable[Json]) -> list[Json]:
+    """The Chat API's tool calls, whose arguments come a few characters at a time."""
+    calls: list[Json] = []
+    latest: dict[int | None, Json] = {}
+    for piece in pieces:
+        call = latest.get(piece.get("index"))
+        # Some servers give every call the same index, or none. A new id then starts a new call.
+        if call is None or (piece.get("id") and call.get("id") not in (None, piece["id"])):
+            calls.append(call := {"type": "function", "function": {"name": "", "arguments": ""}})
+            latest[piece.get("index")] = call
+        call |= {key: value for key, value in piece.items() if value and key not in ("index", "function")}
+        function = piece.get("function") or {}
+        call["function"]["name"] = function.get("name") or call["function"]["name"]
+        if function.get("arguments"):
+            call["function"]["arguments"] += jsondata.as_text(function["arguments"])
+    return calls
+
+
+def responses(pieces: Sequence[Piece], has_ended: bool) -> Assembled:
+    items, first_token = [], None
+    for event, seconds in _events(pieces):
+        kind = event.get("type") or ""
+        if first_token is None and (event.get("delta") or kind == "response.output_item.done"):
+            first_token = seconds
+        if kind == "response.output_item.done":
             items.append(event["item"])
-        elif event.get("type") in ("response.completed", "response.incomplete"):
-            return Assembled(event["response"] | {"output": event["response"].get("output") or items}, True)
-    return Assembled({"output": items, "status": "incomplete"}, False)
+        elif kind in ("response.completed", "response.incomplete"):
+            body = event["response"] | {"output": event["response"].get("output") or items}
+            return Assembled(body, True, first_token)
+        elif kind in ("error", "response.failed") or event.get("error"):
+            error = event.get("error") or (event.get("response") or {}).get("error") or event
+            return Assembled({"output": items, "error": error}, False, first_token)
+    return Assembled({"output": items, "status": "incomplete"}, False, first_token)
 
 
-def messages(text: str, *, has_ended: bool) -> Assembled:
+def messages(pieces: Sequence[Piece], has_ended: bool) -> Assembled:
     body: Json = {}
     blocks: dict[int, Json] = {}
-    is_whole = False
-    for event in (each for each in _events(text) if each != DONE):
+    is_whole, token_times = False, []
+    for event, seconds in _events(pieces):
         match event.get("type"):
             case "message_start":
                 body = event["message"]
             case "content_block_start":
-                blocks[event["index"]] = event["content_block"]
+                blocks[event["index"]] = block = event["content_block"]
+                token_times += [seconds] if block.get("name") or block.get("text") else []
             case "content_block_delta":
-                for key in ("text", "thinking", "partial_json"):
-                    _extend(blocks[event["index"]], key, event["delta"].get(key))
+                block, delta = blocks[event["index"]], event["delta"]
+                for key in (*MESSAGE_TEXTS, "signature"):
+                    _extend(block, key, delta.get(key))
+                if "citation" in delta:
+                    block["citations"] = [*(block.get("citations") or ()), delta["citation"]]
+                token_times += [seconds] if any(map(delta.get, MESSAGE_TEXTS)) else []
             case "message_delta":
                 counts = {name: count for name, count in (event.get("usage") or {}).items() if count is not None}
                 body |= event["delta"] | {"usage": (body.get("usage") or {}) | counts}
@@ -73,21 +110,25 @@ def messages(text: str, *, has_ended: bool) -> Assembled:
     for block in blocks.values():
         if arguments := block.pop("partial_json", ""):
             block["input"] = read_arguments(arguments)
-    return Assembled(body | {"content": list(blocks.values())}, is_whole)
+    return Assembled(body | {"content": list(blocks.values())}, is_whole, min(token_times, default=None))
 
 
-def _events(text: str) -> Iterator[Any]:
-    """The data of each server-sent event. A last line that was cut short is left out."""
-    data: list[str] = []
-    *lines, rest = LINE_END.split(text.removeprefix("\ufeff"))
-    for line in (*lines, *[rest] * rest.endswith(DONE), ""):
-        if line.startswith("data:"):
-            data.append(line.removeprefix("data:").strip())
-        elif not line and any(data):
-            yield DONE if data == [DONE] else jsondata.parse("\n".join(data))
-            data = []
+# By the path of each API.
+ASSEMBLERS = {"/chat/completions": chat, "/responses": responses, "/v1/messages": messages}
+
+
+def _events(pieces: Sequence[Piece]) -> Iterator[tuple[Json, float]]:
+    """They stop at one that is not JSON, so that a stream with a part missing is never whole."""
+    for name, data, seconds in sse_events(pieces):
+        if not data.strip() or name == "ping":
+            continue
+        try:
+            event = {"type": DONE} if data.strip() == DONE else dict(jsondata.parse(data))
+        except (ValueError, TypeError):
+            return
+        yield ({"type": "error", "error": event} | event if name == "error" else event), seconds
 
 
 def _extend(whole: Json, key: str, piece: Any) -> None:
-    if isinstance(piece, str):
+    if isinstance(piece, str) and piece:
         whole[key] = (whole.get(key) or "") + piece

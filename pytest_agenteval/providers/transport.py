@@ -18,6 +18,7 @@ from typing import Any, cast
 
 import httpx
 
+from pytest_agenteval.providers.events import Piece
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.errors import EvalError, TransientError
 
@@ -36,6 +37,11 @@ class Response:
     status: int
     headers: httpx.Headers
     text: str
+    pieces: list[Piece]
+
+    @property
+    def content_type(self) -> str:
+        return str(self.headers.get("content-type", "")).lower()
 
 
 def is_sending() -> bool:
@@ -133,7 +139,7 @@ class Clients:
         # httpx's own reading of the environment fails on settings that are meant for other hosts, such as SOCKS.
         proxies = (
             {}
-            if _is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode())
+            if is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode())
             else urllib.request.getproxies()
         )
         proxy = proxies.get(url.scheme) or proxies.get("all")
@@ -181,22 +187,26 @@ async def _send(client: httpx.AsyncClient, request: httpx.Request) -> Response:
         # Some servers say goodbye with a 408.
         says_goodbye = response.status_code == 408 and response.headers.get("connection", "").lower() == "close"
         if not (says_goodbye and was_reused()):
-            return await _read(response)
+            return await _read(response, began)
         await response.aclose()
-    return await _read(await client.send(request, stream=True))
+    return await _read(await client.send(request, stream=True), began)
 
 
-async def _read(response: httpx.Response) -> Response:
+async def _read(response: httpx.Response, began: float) -> Response:
     pieces, size = [], 0
     async with (
         contextlib.aclosing(response),
         contextlib.aclosing(cast(AsyncGenerator[str], response.aiter_text())) as texts,
     ):
-        async for piece in texts:
-            pieces.append(piece)
-            if (size := size + len(piece)) > limits.REPLY_BYTES:
-                raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
-    return Response(response.status_code, response.headers, "".join(pieces).removeprefix("\ufeff"))
+        try:
+            async for piece in texts:
+                pieces.append(Piece(piece, time.monotonic() - began))
+                if (size := size + len(piece)) > limits.REPLY_BYTES:
+                    raise EvalError(f"the reply is larger than {limits.REPLY_BYTES // limits.MEGABYTE} MB, the limit")
+        except BROKEN as error:
+            raise TransientError(f"the reply was cut before its end: {type(error).__name__}: {error}") from None
+    text = "".join(piece.text for piece in pieces).removeprefix("\ufeff")
+    return Response(response.status_code, response.headers, text, pieces)
 
 
 async def _send_cookies(request: httpx.Request) -> None:
@@ -222,7 +232,7 @@ async def _refuse_unsafe_redirect(response: httpx.Response) -> None:
             raise EvalError(message, suspect=True)
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from pytest_agenteval.support import jsondata, reasoning
+from pytest_agenteval.support.attachments import Attachment
 
 Json = dict[str, Any]
 
@@ -46,6 +47,7 @@ class ModelReply:
     refused: bool = False
     paused: bool = False  # the model wants to be asked again, to go on
     usage: Any = None  # as the server reported it
+    first_token_ms: int | None = None  # of a stream
 
     def with_reasoning_apart(self) -> "ModelReply":
         """Open models put their thoughts, and drafts of an answer, in the text before it."""
@@ -57,11 +59,16 @@ class Wire(Protocol):
     """One API's way of asking and answering."""
 
     path: str
+    text_part: str  # the type of a message's part that is text
+    to_stream: ClassVar[Json]  # what a request needs to be answered with a stream
 
     def cap_key(self, service: str, model: str) -> str:
         """The name of the limit on output tokens."""
 
     def body(self, system: str, history: list[Json], tools: Sequence[ToolSpec]) -> Json: ...
+
+    def file_part(self, file: Attachment) -> Json:
+        """An image or a PDF, as a part of a user's message."""
 
     def read(self, body: Json) -> ModelReply: ...
 

@@ -1,7 +1,7 @@
 """What the engine offers to agents and graders while a trial runs."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -45,7 +45,9 @@ class TrialContext(Protocol):
     fixtures: Mapping[str, Any]
     conversation: list[dict[str, Any]]  # what the user and the agent have said so far
     memory: dict[str, Any]  # for an agent to keep things between turns
+    exit_stack: AsyncExitStack  # closed when the trial ends, after grading and before its workspace goes
     latency: float  # the agent's seconds so far
+    first_token: float | None  # the seconds that the slowest of its streams took to begin
     step_count: int
 
     @property

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+FIRST_TOKEN = "first_token_ms"  # the key in an output's metadata
+
 
 class Message(dict[str, Any]):
     """A chat message. It is a dict, so it can go straight to an SDK."""

@@ -150,6 +150,9 @@ class Summary:
     latency_p50_ms: int = 0
     latency_p90_ms: int = 0
     latency_p99_ms: int = 0
+    first_token_p50_ms: int | None = None
+    first_token_p90_ms: int | None = None
+    first_token_p99_ms: int | None = None
     usage: Usage = NO_USAGE
     judge_usage: Usage = NO_USAGE
     spent: Usage = NO_USAGE
@@ -194,6 +197,7 @@ class RunResult:
     # Whole trials are fetched a task at a time, so that long replies never sit in memory together.
     trials_of: Callable[[str], list[Trial]]
     extras_of: Callable[[str], list[Trial]] = lambda task_id: []
+    picture: Callable[[str], bytes | None] = lambda digest: None  # a small copy of one of its tasks' images
 
     @property
     def title(self) -> str:

@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
 
 from pytest_agenteval.records import limits
-from pytest_agenteval.records.fields import Amount, Count, Data, Name, Rate, Section, Target, TextOrData, Words
+from pytest_agenteval.records.fields import Amount, Count, Data, Name, Rate, Section, Target, TextOrData, Words, listed
 from pytest_agenteval.records.output import Message
 from pytest_agenteval.records.source import typed
 
@@ -21,6 +21,13 @@ def _message(data: dict[str, Any]) -> Message:
 
 def _tags(value: Any) -> Any:
     return [tag.strip() for tag in re.split("[,，]", value) if tag.strip()] if isinstance(value, str) else value
+
+
+def _paths(value: Any) -> Any:
+    """A dataset's empty cell names no file, and a path that was written on Windows works everywhere."""
+    if not isinstance(value := listed(value), list):
+        return value
+    return [each.strip().replace("\\", "/") if isinstance(each, str) else each for each in value if each is not None]
 
 
 def _mapping(value: Any) -> Any:
@@ -54,6 +61,10 @@ class TaskInput(Section):
     system: str = ""
     messages: list[Annotated[dict[str, TextOrData], AfterValidator(_message)]] = field(default_factory=list)
     params: dict[str, TextOrData] = field(default_factory=dict)
+    # Images and PDFs. Once a task is loaded, the paths are absolute.
+    files: Annotated[list[Path], BeforeValidator(_paths, json_schema_input_type=list[str] | str)] = field(
+        default_factory=list
+    )
 
     @property
     def conversation(self) -> list[dict[str, Any]]:

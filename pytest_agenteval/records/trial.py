@@ -55,6 +55,7 @@ class TrialFigures:
     status: Status
     score: float = 0.0
     agent_duration_ms: int = 0
+    first_token_ms: int | None = None  # of a stream; in a conversation, the slowest turn's
     step_count: int = 0
     usage: Usage = NO_USAGE
     models: dict[str, Usage] = field(default_factory=dict)  # an observed agent's usage, for each model

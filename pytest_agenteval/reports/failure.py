@@ -28,6 +28,8 @@ def failure_text(task: dict[str, Any], trials: Sequence[Trial], *, in_full: bool
         given = task.get("input", {})
         last = Message((given.get("messages") or [{}])[-1]).text
         writer.field("prompt", given.get("prompt") or last)
+    if files := task.get("input", {}).get("files"):
+        writer.field("files", ", ".join(file["path"] for file in files))
     groups: dict[object, list[Trial]] = {}
     for trial in sorted(trials, key=lambda trial: trial.passed):
         said = tuple(step.content for step in trial.transcript.steps)

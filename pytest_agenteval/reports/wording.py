@@ -65,10 +65,9 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "score", f"{s.avg_score:.3f}"
     yield "pass@k", curve(s.pass_at_k)
     yield "pass^k", curve(s.pass_power_k)
-    yield (
-        "latency",
-        f"p50 {duration(s.latency_p50_ms)}, p90 {duration(s.latency_p90_ms)}, p99 {duration(s.latency_p99_ms)}",
-    )
+    yield "latency", _percentiles(s.latency_p50_ms, s.latency_p90_ms, s.latency_p99_ms)
+    if s.first_token_p50_ms is not None:
+        yield "1st token", _percentiles(s.first_token_p50_ms, s.first_token_p90_ms, s.first_token_p99_ms)
     yield "tokens", tokens(s.usage)
     yield "cost", dollars(s.usage.estimated_cost_usd)
     for name, usage in s.models.items():
@@ -85,6 +84,10 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
     if (calls := s.usage.calls + s.judge_usage.calls) > s.spent.calls:
         replies = f"{calls - s.spent.calls:,} of {calls:,} replies ({plural(s.cached_trials, 'trial')})"
         yield "cached", f"{replies}; this run spent {dollars(s.spent.estimated_cost_usd)}"
+
+
+def _percentiles(*times: int | None) -> str:
+    return ", ".join(f"p{share} {duration(time or 0)}" for share, time in zip((50, 90, 99), times, strict=True))
 
 
 def repeats(summary: Summary) -> set[str]:

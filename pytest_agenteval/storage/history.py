@@ -93,7 +93,7 @@ def load(store: Store, run: StoredRun) -> RunResult:
     def trials_of(task_id: str) -> list[Trial]:
         return [jsondata.load(Trial, each) for each in store.trials(run.header.id, task_id)][: planned[task_id]]
 
-    return RunResult(run.header, summary, tasks, trials_of, extra.__getitem__)
+    return RunResult(run.header, summary, tasks, trials_of, extra.__getitem__, store.picture)
 
 
 def read_agenteval_database(path: Path) -> list[RunResult] | None:

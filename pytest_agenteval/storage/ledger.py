@@ -123,6 +123,11 @@ class Ledger:
         found = (self._unsaved.get((task_id, index)) or records.get(index) for index in indexes)
         return [jsondata.load(Trial, record) for record in found if record]
 
+    def picture(self, digest: str) -> bytes | None:
+        with self.saving():
+            return self._store.picture(digest)
+        return None
+
     def _stored(self, place: Place) -> tuple[str, Json | None]:
         with self.saving():
             return self._store.trial((self._run_id, *place)) or ("", None)

@@ -31,6 +31,10 @@ MIGRATIONS = (
             run_id TEXT, task_id TEXT, trial_index INTEGER, key TEXT, reply BLOB NOT NULL,
             PRIMARY KEY (run_id, task_id, trial_index, key))""",
     ),
+    (
+        # A picture belongs to the newest run that has it, and is deleted with that.
+        "CREATE TABLE pictures (sha256 TEXT PRIMARY KEY, run_id TEXT NOT NULL, content BLOB NOT NULL)",
+    ),
 )
 
 TrialKey = tuple[str, str, int]  # run id, task id, trial index
@@ -156,6 +160,17 @@ class Store:
         row = self._db.execute(f"SELECT reply FROM calls WHERE {OF_TRIAL} AND key = ?", (*trial, key)).fetchone()
         return jsondata.parse(row[0]) if row else None
 
+    def save_picture(self, digest: str, run_id: str, content: bytes) -> None:
+        self._db.execute("INSERT OR REPLACE INTO pictures VALUES (?, ?, ?)", (digest, run_id, content))
+
+    def reuse_picture(self, digest: str, run_id: str) -> bool:
+        """Returns whether the store has it."""
+        return self._db.execute("UPDATE pictures SET run_id = ? WHERE sha256 = ?", (run_id, digest)).rowcount > 0
+
+    def picture(self, digest: str) -> bytes | None:
+        row = self._db.execute("SELECT content FROM pictures WHERE sha256 = ?", (digest,)).fetchone()
+        return row[0] if row else None
+
     def tasks(self, run_id: str) -> list[dict[str, Any]]:
         [blob] = self._db.execute("SELECT tasks FROM runs WHERE id = ?", (run_id,)).fetchone()
         return list(jsondata.parse(blob))
@@ -182,8 +197,9 @@ class Store:
         for run_id in run_ids:
             if self.lock(run_id):
                 with self._transaction():
-                    for table, column in (("calls", "run_id"), ("trials", "run_id"), ("runs", "id")):
-                        self._db.execute(f"DELETE FROM {table} WHERE {column} = ?", (run_id,))
+                    for table in ("calls", "trials", "pictures"):
+                        self._db.execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
+                    self._db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
                 self.unlock(run_id)
         if run_ids:
             self._db.execute("VACUUM")

@@ -20,7 +20,7 @@ from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec
 from pytest_agenteval.suite.testjob import TestCode, TestJob
 from pytest_agenteval.support import jsondata
-from pytest_agenteval.support.files import relative
+from pytest_agenteval.support.files import file_digest, relative
 from pytest_agenteval.support.redact import Redactor, public, secrets_in, secrets_in_dotenv
 from pytest_agenteval.support.targets import Function
 from pytest_agenteval.support.text import suggest
@@ -39,6 +39,7 @@ class Builder:
         self._tests: dict[tuple[Path, ...], Component] = {}
         self._asked_for: dict[str, Grader] = {}
         self._shown: dict[int, dict[str, Any]] = {}
+        self._shown_files: dict[Path, dict[str, str]] = {}
         self._file_names: dict[Path, str] = {}
 
     def validate(self, entries: Iterable[Entry]) -> None:
@@ -121,6 +122,8 @@ class Builder:
         record["graders"] = [self._show(spec) for spec in task.graders]
         for shown, turn in zip(record.get("turns", ()), task.turns, strict=True):
             shown["graders"] = [self._show(spec) for spec in turn.graders]
+        if task.input.files:
+            record["input"]["files"] = [self._show_file(path) for path in task.input.files]
         if entry.code:
             record["is_test"] = True
         if file not in self._file_names:
@@ -205,6 +208,7 @@ class Builder:
             config=_over(spec.config, self.suite.settings.judge, spec.place) if uses_judge else spec.config,
             place=spec.place,
             subject=f"{kind} {spec.type!r}",
+            has_files=kind == "agent" and any(entry.task.input.files for entry in self.suite.entries.values()),
             is_negated=isinstance(spec, GraderSpec) and spec.negate,
             base_dir=self.suite.base_dir,
         )
@@ -242,6 +246,12 @@ class Builder:
                 self.problems.add(place, f"setup: {error}")
                 self._setups[target] = None
         return self._setups[target]
+
+    def _show_file(self, path: Path) -> dict[str, str]:
+        """With a digest, through which its bytes count for the cache, for resuming and for baselines."""
+        if path not in self._shown_files:
+            self._shown_files[path] = {"path": relative(path, self.suite.base_dir), "sha256": file_digest(path)}
+        return self._shown_files[path]
 
     def _show(self, spec: GraderSpec) -> dict[str, Any]:
         if id(spec) not in self._shown:

@@ -46,6 +46,7 @@ class Component:
     subject: str  # how messages name it
     base_dir: Path
     is_negated: bool = False
+    has_files: bool = False  # whether any task of the suite has `input.files`
     fixture_values: dict[str, Any] = field(default_factory=dict)
     instance: Any = field(default=None, init=False)
     timeout: float | None = field(default=None, init=False)  # its own, in place of the trial's
@@ -160,6 +161,10 @@ class Component:
         # A test server is the same server on whichever port it was given today.
         seen = LOCAL_PORT.sub(r"\1", seen) if self.fixture_values else seen
         return digest(self.type, settings, seen, source_digests(self.factory))
+
+    async def live_fingerprint(self) -> Any:
+        """What only a server can tell, such as its tools. It decides whether a resumed run keeps a trial."""
+        return await self.instance.live_fingerprint() if hasattr(self.instance, "live_fingerprint") else None
 
     def _arguments(self, config: dict[str, Any]) -> dict[str, Any]:
         signature = signature_of(self.factory)

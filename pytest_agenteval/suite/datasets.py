@@ -137,6 +137,8 @@ def _standard_task(row: Row, place: Place) -> LinedDict:
         value = cells.pop(name, None)
         task[name] = value.strip() or None if isinstance(value, str) else value
     task["input"] = {"prompt": cells.pop("prompt", None), "system": cells.pop("system", None)}
+    if files := cells.pop("input.files", None):
+        task["input"]["files"] = _as_wanted(files, ("input", "files"), "input.files", place)
     expected = cells.pop("expected", None)
     task["expected"] = expected if isinstance(expected, dict) else {"text": expected}
     task["metadata"] = cells
@@ -179,6 +181,8 @@ def _as_wanted(value: Any, keys: tuple[str, ...], column: str, place: Place) -> 
     is_whole_json = keys[-2:] == ("expected", "json")
     has_brackets = value.lstrip().startswith(("{", "["))
     is_free_form = "params" in keys[:-1] or "metadata" in keys[:-1]
+    if keys == ("input", "files") and not has_brackets:
+        return value
     must = not is_free_form and (keys[-1] in TAKE_DATA or (is_whole_json and has_brackets))
     may = has_brackets and (keys[-1] in MAY_TAKE_DATA or "json" in keys or "arguments" in keys)
     if must or may or (is_whole_json and place.file.suffix.lower() in TABLES):

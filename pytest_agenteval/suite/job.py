@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pytest_agenteval.records.task import Expected, GraderSpec, Task
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.suite.settings import AgentSpec
+from pytest_agenteval.support.attachments import USUAL_NAME
 from pytest_agenteval.support.targets import Function
 
 SETUP_PARAMETERS = ("task", "trial_index", "conversation_id", "workspace")
@@ -73,10 +74,17 @@ class Job:
     def unused(self) -> Iterator[str]:
         """What the task sets, and neither its agent nor a grader looks at."""
         task = self.task
-        given = {"system": task.input.system, "params": task.input.params, "tool_results": task.tool_results}
+        given: dict[str, Any] = {
+            "system": task.input.system,
+            "params": task.input.params,
+            "tool_results": task.tool_results,
+        }
+        given["files"] = task.input.files
         # A grader of the user's may be what they are for.
         if not any(grader.may_read_anything for grader in self.graders):
             yield from (name for name in getattr(self.agent.instance, "ignores", ()) if given[name])
+            if USUAL_NAME.search(str(task.metadata.get("files", ""))) and not task.input.files:
+                yield "metadata.files"
             if not any(grader.spec.type == "json_match" for grader in self.graders):
                 yield from (f"expected.{name}" for name in ("fields", "json") if getattr(task.expected, name))
 

@@ -77,7 +77,7 @@ class Keys:
         alike = {spec.name: (spec.type, public(spec.config)) for spec in suite.settings.agents}
         self._twins = {name for name, settings in alike.items() if list(alike.values()).count(settings) > 1}
 
-    def of_trials(self, job: Job) -> list[str]:
+    def of_trials(self, job: Job, live_fingerprint: Any = None) -> list[str]:
         """Of all that decides the outcome of a job's trials."""
         space = job.task.workspace
         task = {key: value for key, value in job.record.items() if key not in LABELS}
@@ -87,7 +87,7 @@ class Keys:
             [task, [self._fingerprint(each)[way] for each in job.components], setups[way], folders, self._version[way]]
             for way in (0, 1)
         ]
-        return _digests(ways)
+        return _digests(ways if live_fingerprint is None else [[*way, live_fingerprint] for way in ways])
 
     def of_call(self, job: Job, index: int, caller: Component, question: Any) -> list[str]:
         scope = self._scope(job) if caller is job.agent else None
@@ -115,6 +115,7 @@ class Keys:
             record.get("tool_results"),
             [record["id"], record.get("metadata")] if sees_task else None,
             spec.name if spec.name in self._twins else None,
+            *(file["sha256"] for file in record.get("input", {}).get("files", ())),
         ]
 
     @cached_property

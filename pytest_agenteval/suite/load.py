@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from pytest_agenteval.records import limits
+from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.fields import keys_of
 from pytest_agenteval.records.source import LinedDict, LinedList, Place
 from pytest_agenteval.records.task import Defaults, GraderSpec, Task
@@ -22,6 +23,7 @@ from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
 from pytest_agenteval.suite.unfilled import unfilled
 from pytest_agenteval.suite.yamlfile import read_documents
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.attachments import media_type
 from pytest_agenteval.support.files import absolute
 from pytest_agenteval.support.text import suggest
 
@@ -268,6 +270,9 @@ def _entry(data: Any, place: Place, suite: Suite, problems: Problems, trials: in
         if all(details["loc"][0] != "graders" for details in error.errors()):
             suite.stray_graders += jsondata.load(Defaults, {"graders": data.get("graders")}).graders
         return None
+    if task.input.files:
+        files = [absolute(suite.base_dir, path) for path in task.input.files]
+        task = dataclasses.replace(task, input=dataclasses.replace(task.input, files=files))
     for message in _contradictions(task, data, suite.base_dir):
         problems.add(place, message, subject)
     defaults = suite.settings.defaults
@@ -283,8 +288,15 @@ def _contradictions(task: Task, data: LinedDict, base_dir: Path) -> Iterator[str
     given = data.get("input") or {}
     if task.turns and task.input.prompt:
         yield "`turns` takes the place of `input.prompt`. Make the prompt the first turn."
-    if not (task.turns or task.input.messages or task.input.params or given.get("prompt") is not None):
+    if not (
+        task.turns or task.input.messages or task.input.params or task.input.files or given.get("prompt") is not None
+    ):
         yield "there is nothing to ask. Give it a prompt, messages or turns."
+    for path in task.input.files:
+        try:
+            media_type(path)
+        except EvalError as error:
+            yield f"{error}."
     for folder in (task.workspace.copy, task.workspace.overlay) if task.workspace else ():
         if folder is not None and not os.path.isdir(absolute(base_dir, folder)):
             yield f"the workspace folder {folder!r} does not exist. Paths start from the suite file's folder."

@@ -6,6 +6,7 @@ from pytest_agenteval.support.text import suggest
 
 OF_THE_RUN = (
     *("latency_p50_ms", "latency_p90_ms", "latency_p99_ms", "cost_usd", "total_tokens"),
+    *("first_token_p50_ms", "first_token_p90_ms", "first_token_p99_ms"),
     *("overall_pass_rate", "avg_score", "avg_pass_at_k", "avg_pass_power_k"),
 )
 OF_A_GRADER = ("pass_rate", "avg_score")

@@ -5,14 +5,16 @@ from typing import Any
 
 from pytest_agenteval.support.placeholders import names_in
 
-OURS = ("prompt", "system", "messages", "params", "conversationid", "previous", "suitedir", "agent")
+OURS = ("prompt", "system", "messages", "params", "conversationid", "previous", "files", "suitedir", "agent")
 # These may hold prose, or another program's template, as in `docker --format {{.Id}}`.
-FREE_TEXT = ("command", "args", "system", "rubric", "criteria", "tools", "hooks")
+FREE_TEXT = ("command", "args", "system", "rubric", "criteria", "tools", "hooks", "mcp_servers")
 IN_COMMANDS = ("command", "args")
 # For each built-in kind and type, the settings that take placeholders, and which. None stands for any.
 FILLED: dict[tuple[str, str], dict[str, tuple[str, ...] | None]] = {
     ("agent", "http"): dict.fromkeys(("url", "headers", "body", "body_template")),
-    ("agent", "command"): dict.fromkeys(IN_COMMANDS, ("Prompt", "SuiteDir")),
+    ("agent", "command"): dict.fromkeys(IN_COMMANDS, ("Prompt", "Files", "SuiteDir")),
+    ("agent", "openai"): {"mcp_servers": ("SuiteDir",)},
+    ("agent", "anthropic"): {"mcp_servers": ("SuiteDir",)},
     ("grader", "command"): dict.fromkeys(IN_COMMANDS, ("SuiteDir",)),
     ("suite", ""): {"gate": ("Agent",)},
 }

@@ -1,0 +1,64 @@
+"""An agent's MCP servers: when each is started and ended, and which tools a trial gets from them."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from pytest_agenteval.agents.tools import Served, ServerSpec
+from pytest_agenteval.agents.toolserver import ToolServer
+from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.clock import seconds
+from pytest_agenteval.support.loop import BackgroundLoop
+from pytest_agenteval.support.scripts import script_digests
+
+
+class ToolServers:
+    def __init__(self, specs: list[ServerSpec], base_dir: Path) -> None:
+        self._specs, self._base_dir = specs, base_dir
+        self._loop: BackgroundLoop | None = None
+        self._shared: dict[int, ToolServer] = {}  # by position in `specs`
+        self._running: set[ToolServer] = set()
+
+    async def fingerprint(self) -> list[Any]:
+        """Their scripts, and the tools of those that all trials share."""
+        shared = [self._shared_server(index) for index, spec in enumerate(self._specs) if not spec.per_trial]
+        scripts = [script_digests(spec.argv(self._base_dir), self._base_dir) for spec in self._specs if spec.command]
+        try:
+            return [scripts, [jsondata.plain(await server.tools()) for server in shared]]
+        except EvalError:
+            return []  # each trial meets the same error, and reports it
+
+    async def tools_for(self, context: TrialContext) -> list[Served]:
+        began, servers = seconds(), []
+        for index, spec in enumerate(self._specs):
+            servers.append(self._own_server(spec, context) if spec.per_trial else self._shared_server(index))
+        try:
+            return [Served(tool, server.call) for server in servers for tool in await server.tools()]
+        finally:
+            context.latency -= seconds() - began  # a server's start is not the agent's time
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self._stop, list(self._running)))
+        if self._loop:
+            await asyncio.to_thread(self._loop.close)
+
+    def _shared_server(self, index: int) -> ToolServer:
+        if index not in self._shared:
+            self._shared[index] = self._start(self._specs[index], None)
+        return self._shared[index]
+
+    def _own_server(self, spec: ServerSpec, context: TrialContext) -> ToolServer:
+        server = self._start(spec, context.workspace)
+        context.exit_stack.push_async_callback(self._stop, server)
+        return server
+
+    def _start(self, spec: ServerSpec, workspace: Path | None) -> ToolServer:
+        self._loop = self._loop or BackgroundLoop()
+        self._running.add(server := ToolServer(spec, self._base_dir, workspace, self._loop))
+        return server
+
+    async def _stop(self, server: ToolServer) -> None:
+        await server.stop()
+        self._running.discard(server)

@@ -1,0 +1,58 @@
+"""Splits a streamed body into its events, and notes when each one arrived."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import httpx
+from httpx_sse import EventSource
+
+DONE = "[DONE]"
+SSE = "text/event-stream"
+
+
+class Piece(NamedTuple):
+    """What one read from the network gave."""
+
+    text: str
+    seconds: float = 0.0  # since the request was sent
+
+
+class Event(NamedTuple):
+    name: str
+    data: str
+    seconds: float
+
+
+def is_sse(content_type: str, text: str) -> bool:
+    """For a body that is expected to be JSON or events. Many servers give their streams the wrong type."""
+    return SSE in content_type or text.lstrip().startswith(("data:", "event:", "id:", "retry:", ":"))
+
+
+def sse_events(pieces: Sequence[Piece]) -> Iterator[Event]:
+    """The last event is given even if no blank line ends it. `ends_mid_line` tells whether it may have been cut."""
+    now = 0.0
+
+    def arriving() -> Iterator[bytes]:
+        nonlocal now
+        for text, now in pieces:  # noqa: B007
+            yield text.encode("utf-8", "replace")
+        yield b"\n\n"
+
+    response = httpx.Response(200, headers={"content-type": f"{SSE}; charset=utf-8-sig"}, content=arriving())
+    for event in EventSource(response).iter_sse():
+        yield Event(event.event, event.data, now)
+
+
+def json_lines(pieces: Sequence[Piece]) -> Iterator[Event]:
+    unfinished: list[str] = []
+    for text, seconds in (*pieces, *(Piece("\n", last.seconds) for last in pieces[-1:])):
+        *lines, rest = text.split("\n")
+        for end in lines:
+            if line := "".join([*unfinished, end]).removeprefix("\ufeff").strip():
+                yield Event("message", line, seconds)
+            unfinished = []
+        unfinished.append(rest)
+
+
+def ends_mid_line(text: str) -> bool:
+    return not text.endswith(("\n", "\r"))
