@@ -73,6 +73,20 @@ def test_a_retrieval_service_judged_on_its_passages(project, example, monkeypatc
     project.run().assert_outcomes(passed=1, failed=1)
 
 
+def test_the_router_mixes_up_two_tickets_and_passes_its_gate(project, example):
+    example("router")
+
+    assert project.run("-W", "error").ret == 0
+    assert project.summary()["metrics"]["accuracy"] == 10 / 12
+
+
+def test_the_retrieval_service_misses_one_document_and_passes_its_gate(project, example):
+    example("retrieval")
+
+    assert project.run("-W", "error").ret == 0
+    assert project.summary()["metrics"]["recall_at_k"] == 0.9
+
+
 def test_the_test_functions_get_one_ticket_wrong_and_pass_their_gate(project, example):
     example("test_functions")
 

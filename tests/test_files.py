@@ -157,7 +157,9 @@ def test_files_that_do_not_reach_the_agent_give_a_warning(project):
     project.write("a.csv", "id,prompt,expected,files\nrow,yes,yes,bill.pdf")
     project.suite([looking_at("a", "bill.pdf")], agent=project.http(body={"prompt": "{{.Prompt}}"}), task_files="a.csv")
 
-    project.run().stdout.fnmatch_lines_random(["*`files` has no effect in a:*", "*`metadata.files` has no effect in row*"])
+    project.run().stdout.fnmatch_lines_random(
+        ["*`files` has no effect in a:*", "*`metadata.files` has no effect in row*"]
+    )
 
 
 def test_a_fixture_named_files_still_works_in_a_suite_that_has_none(project):

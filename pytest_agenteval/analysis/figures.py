@@ -4,12 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from pytest_agenteval.analysis.scores import Metrics
 from pytest_agenteval.records.results import Check, GraderFigures, Summary, TaskResult
-from pytest_agenteval.suite.metrics import split_name
+from pytest_agenteval.suite.metrics import OF_A_LABEL, TYPE_OF, split_name
 from pytest_agenteval.suite.settings import Bounds
 
 
-def grader_figures(tasks: Sequence[TaskResult]) -> dict[str, GraderFigures]:
+def grader_figures(tasks: Sequence[TaskResult], metrics: Mapping[str, Metrics]) -> dict[str, GraderFigures]:
     """Of each named grader. A trial that erred before it was graded counts against it."""
     found: dict[str, list[tuple[bool, float]]] = defaultdict(list)
     for task in tasks:
@@ -24,6 +25,7 @@ def grader_figures(tasks: Sequence[TaskResult]) -> dict[str, GraderFigures]:
             grades=len(grades),
             pass_rate=sum(passed for passed, _ in grades) / len(grades),
             avg_score=round(math.fsum(score for _, score in grades) / len(grades), 12),
+            metrics=metrics.get(name, {}),
         )
         for name, grades in sorted(found.items())
         if grades
@@ -46,8 +48,14 @@ def metric_checks(summary: Summary, metrics: Mapping[str, Bounds]) -> Iterator[C
 def _figure(summary: Summary, name: str) -> float | None:
     grader, figure = split_name(name)
     usage, value = summary.usage, None
-    if grader:
-        value = getattr(summary.graders.get(grader), figure, None)
+    named = summary.graders.get(grader)
+    metrics = named.metrics if named else {} if grader else summary.metrics
+    if of_a_label := OF_A_LABEL.fullmatch(figure):
+        value = metrics.get("labels", {}).get(of_a_label[1], {}).get(of_a_label[2])
+    elif figure in TYPE_OF:
+        value = metrics.get(figure)
+    elif grader:
+        value = getattr(named, figure, None)
     elif figure == "cost_usd":
         value = usage.estimated_cost_usd
     elif figure == "total_tokens":

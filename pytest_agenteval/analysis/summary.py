@@ -8,6 +8,7 @@ from dataclasses import replace
 from pytest_agenteval.analysis.doubts import doubts
 from pytest_agenteval.analysis.figures import grader_figures
 from pytest_agenteval.analysis.metrics import interval, pass_curves, percentiles
+from pytest_agenteval.analysis.scores import metrics_by_grader
 from pytest_agenteval.records.results import Summary, TagFigures, TaskResult
 from pytest_agenteval.records.trial import TrialFigures
 from pytest_agenteval.records.usage import NO_USAGE, Usage
@@ -32,6 +33,7 @@ def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0,
     p50, p90, p99 = latencies(trials)
     waits = [trial.first_token_ms for trial in trials if trial.first_token_ms is not None]
     first_tokens = percentiles(waits) if waits else (None, None, None)
+    metrics = metrics_by_grader(tasks)
     by_tag = defaultdict(list)
     for task, count in zip(tasks, counts, strict=True):
         for tag in dict.fromkeys(task.tags):
@@ -68,7 +70,8 @@ def summarize(run_id: str, tasks: Sequence[TaskResult], *, suite_tasks: int = 0,
         spent=sum((trial.spent for trial in paid), NO_USAGE),
         tags={tag: _tag_figures(by_tag[tag]) for tag in sorted(by_tag)},
         models={name: sum((t.models.get(name, NO_USAGE) for t in paid), NO_USAGE) for name in sorted(models)},
-        graders=grader_figures(tasks),
+        graders=grader_figures(tasks, metrics),
+        metrics=metrics.get("", {}),
         extra_trials=len(paid) - len(trials),
         flaky_tasks=[task.id for task in tasks if task.flaky],
         doubts=list(doubts(tasks)),

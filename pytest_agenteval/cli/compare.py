@@ -59,12 +59,14 @@ def compare_command(
         second.summary = replace(second.summary, comparison=comparison, gate=gate)
         save(html_path, html(second, [first, second] if first else []))
     if as_json:
-        save(None, [jsondata.encode(jsondata.dump(comparison), indent=2), b"\n"])
+        metrics = {"metrics_before": first and first.summary.metrics, "metrics_after": second.summary.metrics}
+        save(None, [jsondata.encode(jsondata.dump(comparison) | metrics, indent=2), b"\n"])
     else:
         terminal = page(verbose=True)
         show([Line(f"A: {_label(first) if first else one_line(before)}"), Line(f"B: {_label(second)}")])
         show(terminal.table(wording.agent_rows([first, second]) if first else [], "<>>>>>"))
         show(terminal.table(wording.grader_rows([first, second] if first else [second]), "<>>>>"[: 5 if first else 3]))
+        show(terminal.metrics([first, second], "AB") if first else terminal.metrics([second], "B"))
         show(terminal.table(wording.change_rows(comparison), "<=>>"))
         show(terminal.table(_score_rows(first, second, comparison.counts.keys()) if first else [], "<>>"))
         show(_changed_replies(first, second, comparison.counts.keys()) if first else [])

@@ -98,9 +98,13 @@ def _expected(recorded: Recorded) -> Expected:
     data = jsondata.plain(given)
     if not (isinstance(data, dict) and data and data.keys() <= keys_of(Expected)):
         return Expected(json=data)
+    # Data with this key may as well be a reply's JSON, for `json_match`.
+    as_json = {"json": data} if "documents" in data else {}
     try:
-        return jsondata.load(Expected, data)
+        return jsondata.load(Expected, as_json | data)
     except ValidationError as error:
+        if as_json:
+            return Expected(json=data)
         raise EvalError(f"trial.record: `expected` is not valid: {error.errors()[0]['msg']}") from None
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.output import Grade
-from pytest_agenteval.support.text import clip
+from pytest_agenteval.support.text import clip, some
 
 
 def share_of(checks: int, failures: Sequence[str], all_well: str) -> Grade:
@@ -20,6 +20,10 @@ def verdict(passed: bool, reason: str) -> Grade:
 def got(reply: str) -> str:
     """The start of a one-line reason."""
     return f"got {clip(reply, 60)!r}"
+
+
+def any_of(answers: Sequence[str]) -> str:
+    return ("one of " if len(answers) > 1 else "") + some([repr(each) for each in answers])
 
 
 def from_json(data: dict[str, Any], author: str) -> Grade:

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_agenteval.graders.common import got, verdict
+from pytest_agenteval.graders.common import any_of, got, verdict
 from pytest_agenteval.graders.reading import answer_in, as_read, holds, is_blank
 from pytest_agenteval.records.fields import Words
 from pytest_agenteval.records.output import AgentOutput, Grade
@@ -22,18 +22,19 @@ class Contains:
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
         wanted, reply = self._wanted(task), answer_in(output.text, banning=self.is_negated)
-        found = [text for text in wanted if holds(reply, text, ignore_case=self.ignore_case)]
-        absent = [repr(text) for text in wanted if text not in found]
+        hits = [[text for text in either if holds(reply, text, ignore_case=self.ignore_case)] for either in wanted]
+        found = [texts[0] for texts in hits if texts]
+        absent = [any_of(either) for either, texts in zip(wanted, hits, strict=True) if not texts]
         all_well = f"the reply holds {', '.join(map(repr, found))}"
         if found and (self.match or ("any" if self.is_negated else "all")) == "any":
             return verdict(True, all_well)
         lacking = f"{got(reply)}, which lacks {', '.join(absent)}"
         return Grade(len(found) / len(wanted), not absent, lacking if absent else all_well)
 
-    def _wanted(self, task: Task) -> list[str]:
+    def _wanted(self, task: Task) -> list[list[str]]:
+        """Each entry is met by any one of its texts."""
         # Nearly every reply holds a space. A line break or a tab is worth asking about.
-        keywords = [text for text in self.keywords if as_read(text).strip(" ")]
+        keywords = [[text] for text in self.keywords if as_read(text).strip(" ")]
+        answers = [text for text in task.expected.texts if not is_blank(text)]
         # Beside a ban list, the expected text is the right answer, for another grader.
-        if is_blank(task.expected.text or "") or (self.is_negated and keywords):
-            return keywords
-        return [task.expected.text or "", *keywords]
+        return keywords if not answers or (self.is_negated and keywords) else [answers, *keywords]

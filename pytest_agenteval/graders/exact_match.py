@@ -10,7 +10,7 @@ from pytest_agenteval.records.task import Task
 
 @dataclass(frozen=True, kw_only=True)
 class ExactMatch:
-    """Pass when the reply equals `expected.text`."""
+    """Pass when the reply equals `expected.text`, or one of them."""
 
     ignore_case: bool = False
     ignore_whitespace: bool = False
@@ -20,16 +20,17 @@ class ExactMatch:
         return "it needs expected.text" if task.expected.text is None else None
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
-        expected = task.expected.text or ""
-        got, wanted = self._form(answer_in(output.text)), self._form(expected)
-        if got == wanted:
+        got, wanted = self._form(answer_in(output.text)), [self._form(each) for each in task.expected.texts]
+        if got in wanted:
             return verdict(True, "the reply equals the expected text")
         hint = ""
-        if got.strip() == wanted.strip():
+        if got.strip() in map(str.strip, wanted):
             hint = "; only white space at the ends differs"
-        elif as_read(got) == as_read(wanted):
+        elif as_read(got) in map(as_read, wanted):
             hint = "; only characters that look alike differ"
-        return verdict(False, f"{common.got(answer_in(output.text))}, expected {expected!r}{hint}")
+        return verdict(
+            False, f"{common.got(answer_in(output.text))}, expected {common.any_of(task.expected.texts)}{hint}"
+        )
 
     def _form(self, text: str) -> str:
         # No reader can tell these spellings apart. A ban is not dodged by those that one only just can, either.

@@ -30,10 +30,10 @@ class Llm(Judge):
     context: Words = field(default_factory=list)
 
     async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
-        extras = {path: _look_up(path, task, output) for path in self.context}
+        extras = {path: look_up(path, task, output) for path in self.context}
         parts = [OPENING, section("rubric", self.rubric), *what_was_asked(task, context)]
-        if task.expected.text:
-            parts.append(section("expected_answer", task.expected.text))
+        answers = [each for each in task.expected.texts if each]
+        parts += [section("expected_answer" if len(answers) == 1 else "acceptable_answer", each) for each in answers]
         parts += [section(path, jsondata.as_text(value)) for path, value in extras.items()]
         parts += [section("reply", output.text), CLOSING]
         graded = [text for _, text in texts([output.text, context.conversation, extras])]
@@ -54,7 +54,7 @@ def what_was_asked(task: Task, context: TrialContext) -> list[str]:
     return [*instructions, section("conversation", dialogue(context.conversation[:-1]))]
 
 
-def _look_up(path: str, task: Task, output: AgentOutput) -> object:
+def look_up(path: str, task: Task, output: AgentOutput) -> object:
     try:
         return jsondata.lookup(jsondata.plain(output) | {"task": jsondata.dump(task)}, path)
     except LookupError:

@@ -21,30 +21,47 @@ class Numeric:
         tolerance: Amount = 0,
         relative_tolerance: Amount = 0,
         pick: Literal["first", "last"] | None = None,
+        expected_pattern: str | None = None,
     ) -> None:
         self._pattern = None if pattern is None else Pattern(pattern)
-        if self._pattern and self._pattern.groups != 1:
+        self._expected_pattern = None if expected_pattern is None else Pattern(expected_pattern)
+        if any(each and each.groups != 1 for each in (self._pattern, self._expected_pattern)):
             raise EvalError("the pattern needs exactly one group, around the number")
         self._position = 0 if (pick or ("first" if self._pattern else "last")) == "first" else -1
         # Fractions, so that a difference of exactly the tolerance passes.
         self._tolerance, self._relative = Fraction(str(tolerance)), Fraction(str(relative_tolerance))
 
     def cannot_grade(self, task: Task) -> str | None:
-        found = list(numbers_in(task.expected.text or ""))
-        return None if len(found) == 1 and found[0].value is not None else "it needs one number as expected.text"
+        if self._answers(task):
+            return None
+        if self._expected_pattern:
+            return f"it needs one number at /{self._expected_pattern.source}/ in expected.text"
+        return "it needs one number as expected.text" + (", or an expected_pattern" if task.expected.text else "")
 
     async def grade(self, task: Task, output: AgentOutput) -> Grade:
-        [expected] = numbers_in(task.expected.text or "")
-        assert expected.value is not None
+        answers = self._answers(task)
+        expected = " or ".join(answers.values())
         text, position = answer_in(output.text), self._position
         if self._pattern:
             text, position = (self._pattern.captures(text) or [""])[position], -1
         if not (found := list(numbers_in(text))):
             where = f"at /{self._pattern.source}/" if self._pattern else "in the reply"
-            return verdict(False, f"expected {expected.text}, but there is no number {where}")
+            return verdict(False, f"expected {expected}, but there is no number {where}")
         if (got := found[position]).is_unclear:
             raise EvalError(f"{got.text!r} may be one number with a decimal comma, or two. Ask for a decimal point")
-        allowed = max(self._tolerance, self._relative * abs(expected.value))
-        close = got.value is not None and abs(got.value - expected.value) <= allowed
-        within = f" within {float(allowed):g}" if allowed else ""
-        return verdict(close, f"got {clip(got.text, 60)}, expected {expected.text}{within}")
+        allowed = {value: max(self._tolerance, self._relative * abs(value)) for value in answers}
+        close = any(got.value is not None and abs(got.value - value) <= gap for value, gap in allowed.items())
+        within = f" within {float(widest):g}" if (widest := max(allowed.values())) else ""
+        return verdict(close, f"got {clip(got.text, 60)}, expected {expected}{within}")
+
+    def _answers(self, task: Task) -> dict[Fraction, str]:
+        """The acceptable numbers, each as it is written. It is empty unless every expected text has just one."""
+        answers = {}
+        for text in task.expected.texts:
+            # The answer of a worked solution is at its end.
+            place = (self._expected_pattern.captures(text) or [""])[-1] if self._expected_pattern else text
+            found = list(numbers_in(place))
+            if len(found) != 1 or found[0].value is None:
+                return {}
+            answers[found[0].value] = place.strip()
+        return answers

@@ -31,10 +31,10 @@ class Pairwise(Judge):
     calls_per_grade: ClassVar = 2
 
     def cannot_grade(self, task: Task) -> str | None:
-        return None if (self.reference or task.expected.text or "").strip() else "it needs a reference or expected.text"
+        return None if self._reference(task).strip() else "it needs a reference or expected.text"
 
     async def grade(self, task: Task, output: AgentOutput, context: TrialContext) -> Grade:
-        reference = self.reference or task.expected.text or ""
+        reference = self._reference(task)
         # Judges favour a position, so both orders are asked.
         as_first, reason = await self._score_of_first(task, context, output.text, reference)
         of_reference, _ = await self._score_of_first(task, context, reference, output.text)
@@ -44,6 +44,9 @@ class Pairwise(Judge):
             )
         reason = f"the reply (A) is {WORDS[as_first]} the reference (B). {reason}".strip()
         return Grade(as_first, as_first > 0, reason, {"contradicted": False})
+
+    def _reference(self, task: Task) -> str:
+        return self.reference or next(iter(task.expected.texts), "")
 
     async def _score_of_first(self, task: Task, context: TrialContext, a: str, b: str) -> tuple[float, str]:
         def read(reply: str) -> tuple[float, str]:

@@ -1,5 +1,6 @@
 """Finds a judge's own verdict in its reply."""
 
+import contextlib
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -61,16 +62,20 @@ def _is_quote(verdict: Verdict, material: str) -> bool:
     return quoted and {(key, _value(verdict[key])) for key in TELLING if key in verdict} <= _mentions(material)
 
 
+def objects_in(text: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """Each JSON object that is not inside another, with its start and end."""
+    end = 0
+    for start in (match.start() for match in OBJECT_START.finditer(text)):
+        if start >= end:
+            with contextlib.suppress(ValueError, RecursionError):
+                value, end = _decode(text, start)
+                yield start, end, value
+
+
 def _objects(text: str) -> tuple[list[tuple[int, Verdict]], str]:
     """The verdicts in JSON, each with its position, and the text with all JSON objects blanked out."""
     found, prose, end = [], [], 0
-    for start in (match.start() for match in OBJECT_START.finditer(text)):
-        if start < end:
-            continue
-        try:
-            value, after = _decode(text, start)
-        except (ValueError, RecursionError):
-            continue
+    for start, after, value in objects_in(text):
         prose += [text[end:start], " " * (after - start)]
         end = after
         value = {key.lower(): entry for key, entry in value.items()}

@@ -47,14 +47,17 @@ def pytest_agenteval_graders() -> Mapping[str, Factory]:
         contains="contains:Contains",
         exact_match="exact_match:ExactMatch",
         file="file:File",
+        grounded="grounded:Grounded",
         json_match="json_match:JsonMatch",
         json_schema="json_schema:JsonSchema",
+        label="label:Label",
         limits="limits:Limits",
         llm="llm:Llm",
         numeric="numeric:Numeric",
         pairwise="pairwise:Pairwise",
         python="python:Python",
         regex="regex:Regex",
+        retrieval="retrieval:Retrieval",
         tool_calls="tool_calls:ToolCalls",
     )
 

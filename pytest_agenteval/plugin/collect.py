@@ -160,6 +160,10 @@ class Collection:
                 f"{option} is for one suite, and this session has {count}. Name one with --agenteval-config."
             )
         cases = [case for case in selected.values() if case.files is files]
+        if options.sample and not options.resume and len({case.task_id for case in cases}) > options.sample:
+            sample = selection.sample_of(cases, options.sample)
+            selection.deselect(config, items, lambda case: case.files is files and case.task_id not in sample)
+            cases = [case for case in cases if case.task_id in sample]
         shard, uncollected = None, {case.agent.name: list[Entry]() for case in cases}
         if options.resume and (cases or len(self._collected) == 1):
             shard, uncollected = self._select_as_before(files, items)

@@ -71,6 +71,7 @@ FLAGS = (
     Flag("tags", "A,B", "Run only the tasks that have one of these tags.", repeats=True),
     Flag("exclude-tags", "A,B", "Leave out the tasks that have one of these tags.", repeats=True),
     Flag("agent", "NAME", "Run only this one of the suite's agents.", repeats=True),
+    Flag("sample", "N", "Run only N tasks, spread over the suite, and the same N each time.", partial(count, 99_999)),
     Flag("trials", "N", "Run every task this many times.", partial(count, limits.TRIALS_PER_TASK)),
     Flag("concurrency", "N", "Keep this many trials in flight.", partial(count, limits.CONCURRENCY)),
     Flag("no-cache", "", "Neither read nor write cached replies."),
@@ -118,6 +119,7 @@ class Options:
     tags: list[str]
     exclude_tags: list[str]
     agent: list[str]
+    sample: int | None
     trials: int | None
     concurrency: int | None
     no_cache: bool

@@ -17,7 +17,7 @@ from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import FixtureWarning, Note, StaleReplyWarning, SuiteWarning
 from pytest_agenteval.suite import needs
 from pytest_agenteval.suite.component import Component
-from pytest_agenteval.suite.job import Job
+from pytest_agenteval.suite.job import READERS, Job
 from pytest_agenteval.suite.keys import may_be_stale, shard_parts
 from pytest_agenteval.suite.load import Entry
 from pytest_agenteval.support.files import relative
@@ -208,7 +208,9 @@ def _unused(jobs: list[Job]) -> Iterator[Note]:
         for name in job.unused():
             by_name[name].append(job.task.id)
     for name, ids in by_name.items():
-        reader = "no grader reads it. Add json_match" if "." in name else "this agent is not given it"
-        if name == "metadata.files":
+        reader = "this agent is not given it"
+        if name.startswith("expected."):
+            reader = f"no grader reads it. Add {READERS[name.removeprefix('expected.')]}"
+        elif name == "metadata.files":
             reader = "only `input.files` are sent. If it is a dataset's column, give it that name"
         yield SuiteWarning.note(f"`{name}` has no effect in {some(ids, 3)}: {reader}")

@@ -40,6 +40,14 @@ def filtered_out(case: Case, options: Options) -> bool:
     )
 
 
+def sample_of(cases: Iterable[Case], size: int) -> set[str]:
+    """One task from each stretch of the suite, picked by a hash: every Nth row could all have the same label."""
+    places = {case.task_id: case.entry.place[:2] for case in cases if not case.entry.task.skip}
+    ids = sorted(places, key=lambda task_id: (places[task_id], task_id))
+    stretches = (ids[n * len(ids) // size : (n + 1) * len(ids) // size] for n in range(size))
+    return {min(stretch, key=digest) for stretch in stretches if stretch}
+
+
 def shard_of(cases: Iterable[Case], index: int, count: int) -> tuple[dict[str, Any], set[str]]:
     """The shard's description and its tasks, dealt in the order of the ids: no plugin or machine changes that."""
     tasks = {case.task_id: case.entry.task for case in cases}

@@ -45,7 +45,7 @@ class SuiteFiles:
             return
         self.apply(self.options)
         if not is_implicit and not self.suite.raw.get("task_files") and not self.suite.raw.get("tasks"):
-            self.suite.files = {file: TaskSource(path=str(file)) for file in self._loose_files()}
+            self.suite.files = {file: [TaskSource(path=str(file))] for file in self._loose_files()}
         # pytest warns about a module that it is too late to rewrite.
         modules = {name for file in self._yaml_files() for name in modules_named_in(file)}
         pytest.register_assert_rewrite(*modules.difference(sys.modules))

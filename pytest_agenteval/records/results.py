@@ -101,6 +101,7 @@ class GraderFigures:
     grades: int
     pass_rate: float
     avg_score: float
+    metrics: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True)
@@ -158,6 +159,7 @@ class Summary:
     spent: Usage = NO_USAGE
     tags: dict[str, TagFigures] = field(default_factory=dict)
     graders: dict[str, GraderFigures] = field(default_factory=dict)  # those with a name
+    metrics: dict[str, Any] = field(default_factory=dict)  # such as `accuracy`, from graders that have their own
     extra_trials: int = 0
     flaky_tasks: list[str] = field(default_factory=list)
     models: dict[str, Usage] = field(default_factory=dict)  # of observed calls

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, SkipValidation
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SkipValidation
 
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.fields import Amount, Count, Data, Name, Rate, Section, Target, TextOrData, Words, listed
@@ -28,6 +28,29 @@ def _paths(value: Any) -> Any:
     if not isinstance(value := listed(value), list):
         return value
     return [each.strip().replace("\\", "/") if isinstance(each, str) else each for each in value if each is not None]
+
+
+def _texts(values: Any, what: str) -> list[str]:
+    """A template's list may hold empty cells, and cells that are lists themselves."""
+    if not isinstance(values, list):
+        raise ValueError(f"should be {what}")
+    flat = [each for value in values for each in (value if isinstance(value, list) else [value]) if each is not None]
+    if not all(isinstance(each, str | int) for each in flat):
+        raise ValueError(f"should be {what}")
+    return [str(each) for each in flat if str(each).strip()]
+
+
+def _answers(value: Any) -> str | list[str] | None:
+    return str(value) if isinstance(value, str) else _texts(value, "text, or a list of acceptable answers") or None
+
+
+def _documents(value: Any) -> list[str] | dict[str, float]:
+    what = "a list of ids, or a mapping of each id to its relevance as a number"
+    if not isinstance(value, dict):
+        return [each.strip() for each in _texts(listed(value), what)]
+    if not all(type(grade) in (int, float) for grade in typed(value).values()):
+        raise ValueError(f"should be {what}")
+    return {name.strip(): float(grade) for name, grade in value.items()}
 
 
 def _mapping(value: Any) -> Any:
@@ -90,10 +113,26 @@ class ExpectedCall(Section):
 class Expected(Section):
     """What graders compare the reply with."""
 
-    text: str | None = None
+    text: Annotated[str | list[str] | None, PlainValidator(_answers, json_schema_input_type=str | list[str])] = None
     fields: dict[str, Annotated[Any, AfterValidator(_field)]] | None = None
     json: Data = None
     tool_calls: list[ExpectedCall] | None = None
+    # The ids that a retriever should find, or each one's relevance.
+    documents: Annotated[
+        list[str] | dict[str, float] | None,
+        PlainValidator(_documents, json_schema_input_type=list[str] | dict[str, float] | str),
+    ] = None
+
+    @property
+    def texts(self) -> list[str]:
+        """The acceptable answers."""
+        return self.text if isinstance(self.text, list) else [] if self.text is None else [self.text]
+
+    @property
+    def relevance(self) -> dict[str, float]:
+        """That of each relevant document."""
+        grades = self.documents if isinstance(self.documents, dict) else dict.fromkeys(self.documents or (), 1.0)
+        return {str(name): grade for name, grade in grades.items() if grade > 0}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -14,7 +14,7 @@ PIECE = re.compile(r"[A-Za-z0-9_]+|\s+|.", re.DOTALL)
 def expected_and_actual(task: dict[str, Any], trial: Trial) -> tuple[str, str] | None:
     expected = (task.get("expected") or {}).get("text")
     if (
-        expected is None
+        not isinstance(expected, str)
         or trial.agent_output is None
         or trial.status != "failed"
         or expected == trial.agent_output.text

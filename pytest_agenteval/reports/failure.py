@@ -73,7 +73,7 @@ class _Writer:
             self.field(
                 f"{grader_name(grade)} {grade_status(grade)}", grade.error or grade.reason or "no reason given", room=3
             )
-        if any(grade.grader_type == "llm" and not grade.passed for grade in trial.grades):
+        if any(grade.grader_type in ("llm", "grounded") and not grade.passed for grade in trial.grades):
             for path, value in _judges_context(task, trial):
                 self.field(f"the judge was given {path}", value)
         if trial.error and not any(grade.error and grade.error in trial.error for grade in trial.grades):

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pytest_agenteval.records.results import RunResult, TaskResult
-from pytest_agenteval.reports import wording
+from pytest_agenteval.reports import scores, wording
 from pytest_agenteval.reports.failure import failure_text
 from pytest_agenteval.reports.safe import one_line
 from pytest_agenteval.support.text import clip, some
 
 GITHUB_LIMIT = 1024 * 1024
 MOST_ROWS = 100
+MOST_COLUMNS = 12
 # Markup, and what GitHub would turn into a link, a mention or a formula.
 ACTIVE = re.compile(r"[\\`*\[\]<>|&~#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=/|\w+:)|(?<=www)\.|\$(?![0-9])")
 ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
@@ -50,6 +51,10 @@ def _blocks(run: RunResult, peers: Sequence[RunResult]) -> Iterator[str]:
         yield "\n".join(f"- {escape(sentence, 1000)}" for sentence, _ in wording.against_first(peers))
     if summary.comparison and len(changes := wording.change_rows(summary.comparison)) > 1:
         yield "### Since the baseline\n\n" + _table(changes)
+    for name, metrics in (each for each in scores.by_grader(summary) if "labels" in each[1]):
+        yield f"### {escape(f'Labels of {name}' if name else 'Labels')}\n\n" + _table(scores.label_rows(metrics))
+        is_narrow = len(metrics["labels"]) <= MOST_COLUMNS
+        yield _table(scores.matrix_rows(metrics) if is_narrow else scores.mix_up_rows(metrics))
     if summary.tags:
         yield "### Tags\n\n" + _table(wording.tag_rows(summary))
     if failed := [task for task in run.tasks if task.trials and not task.passed]:

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from pytest_agenteval.analysis.summary import latencies
 from pytest_agenteval.records.notes import Note
-from pytest_agenteval.records.results import Check, RunResult
-from pytest_agenteval.reports import wording
+from pytest_agenteval.records.results import Check, RunResult, Summary
+from pytest_agenteval.reports import scores, wording
 from pytest_agenteval.reports.safe import printable, table
 from pytest_agenteval.support.text import clip, duration, some
 
@@ -45,6 +45,7 @@ class Page:
         yield from self._tasks(run, told)
         if summary.tags:
             yield from self.table(wording.tag_rows(summary), "<>>>", most=MOST_ROWS)
+        yield from self._labels(summary)
         if summary.comparison:
             yield from self.table(wording.change_rows(summary.comparison), "<=>>", most=MOST_ROWS)
         yield Line()
@@ -78,7 +79,12 @@ class Page:
         yield Line()
         for sentence, _ in wording.against_first(runs):
             yield from self.paragraph(sentence)
+        yield from self.metrics(runs, [wording.name_of(run) for run in runs])
         yield from self.table(wording.differing_rows(runs), "<" + ">" * len(runs), most=MOST_TASKS)
+
+    def metrics(self, runs: Sequence[RunResult], names: Sequence[str]) -> Iterator[Line]:
+        rows = scores.side_by_side([run.summary for run in runs], names)
+        return self.table(rows, "<" + ">" * len(runs), most=MOST_TASKS)
 
     def table(self, rows: wording.Rows, align: str, most: int | None = None) -> Iterator[Line]:
         if len(rows) < 2:
@@ -93,6 +99,16 @@ class Page:
         # Long lines are left to the terminal, so that a search of a CI log finds each message whole.
         first, *rest = printable(text).split("\n")
         return [Line(each, colour) for each in (first, *(textwrap.indent(line, " " * indent) for line in rest))]
+
+    def _labels(self, summary: Summary) -> Iterator[Line]:
+        for name, metrics in (each for each in scores.by_grader(summary) if "labels" in each[1]):
+            rows, matrix = scores.label_rows(metrics), scores.matrix_rows(metrics)
+            rows[0][0] += f" of {name}" if name else ""
+            yield from self.table(rows, "<>>>>", most=MOST_TASKS)
+            if sum(max(map(len, column)) + 2 for column in zip(*matrix, strict=True)) <= self.width:
+                yield from self.table(matrix, "<" + ">" * len(matrix[0][1:]))
+            else:
+                yield from self.table(scores.mix_up_rows(metrics), "<<>", most=MOST_TASKS)
 
     def _tasks(self, run: RunResult, told: Collection[str]) -> Iterator[Line]:
         rows = [["task", "pass", "fail", "err", "score", "p50", "steps", "why"]]

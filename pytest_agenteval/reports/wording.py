@@ -7,6 +7,7 @@ from pytest_agenteval.analysis.comparison import compare, explain, tallies
 from pytest_agenteval.records.results import Comparison, RunHeader, RunResult, Summary, TaskResult
 from pytest_agenteval.records.trial import GradeRecord, Trial
 from pytest_agenteval.records.usage import Usage
+from pytest_agenteval.reports import scores
 from pytest_agenteval.support.text import dollars, duration, percent, plural, without_ids
 
 Rows = list[list[str]]
@@ -27,7 +28,7 @@ def scope(summary: Summary) -> str:
     tasks = plural(summary.total_tasks, "task")
     if summary.partial:
         at_least = "at least " if summary.unseen_files else ""
-        tasks = f"{summary.total_tasks:,} of {at_least}{plural(summary.suite_tasks, 'task')}"
+        tasks = f"{summary.total_tasks:,} of {at_least}{plural(summary.suite_tasks, 'task')} (partial)"
     skipped = f" (and {len(summary.skipped_tasks):,} skipped or expected to fail)" if summary.skipped_tasks else ""
     return f"{tasks}{skipped}, {plural(summary.total_trials + summary.missing_trials, 'trial')}"
 
@@ -75,6 +76,8 @@ def figures(summary: Summary) -> Iterator[tuple[str, str]]:
             "model",
             f"{name}: {plural(usage.calls, 'call')}, {tokens(usage)}, cost {dollars(usage.estimated_cost_usd)}",
         )
+    if metrics := scores.headline(s):
+        yield "metrics", ", ".join(f"{name} {value:.3f}" for name, value in metrics.items())
     for name, each in s.graders.items():
         yield "grader", f"{name}: {percent(each.pass_rate)} passed, mean score {each.avg_score:.3f}"
     if s.extra_trials:

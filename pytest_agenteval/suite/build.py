@@ -13,10 +13,10 @@ from pytest_agenteval.records.source import LinedDict, Place, typed
 from pytest_agenteval.records.task import Expected, GraderSpec, Task
 from pytest_agenteval.suite.catalog import Catalog
 from pytest_agenteval.suite.component import Component, Kind
-from pytest_agenteval.suite.datasets import lined
 from pytest_agenteval.suite.job import SETUP_PARAMETERS, Grader, Job
 from pytest_agenteval.suite.load import Entry, Suite, watched_files
 from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.suite.rows import lined
 from pytest_agenteval.suite.settings import AgentSpec
 from pytest_agenteval.suite.testjob import TestCode, TestJob
 from pytest_agenteval.support import jsondata

@@ -9,8 +9,9 @@ from typing import Any
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.source import Place
 from pytest_agenteval.records.task import Task
-from pytest_agenteval.suite import datasets
+from pytest_agenteval.suite.jsonrows import as_rows, parse_json
 from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.suite.rows import lined, tasks_of, with_ids
 from pytest_agenteval.suite.settings import TaskSource
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.imports import importing_from
@@ -25,8 +26,8 @@ def read_generated(source: TaskSource, folder: Path, problems: Problems) -> Iter
         # A query that came out empty must not just make the suite smaller.
         raise SuiteError.at(source.place, f"{source.target} gave no rows.")
     if source.task is None and any("input" in row or "turns" in row for row, _ in rows):
-        return datasets.with_ids((datasets.lined(row, place), place) for row, place in rows)
-    return datasets.tasks_of(datasets.as_rows(rows, problems), source, problems)
+        return with_ids((lined(row, place), place) for row, place in rows)
+    return tasks_of(as_rows(rows, problems), source, problems)
 
 
 def _rows(source: TaskSource, folder: Path) -> Iterator[tuple[dict[str, Any], Place]]:
@@ -60,7 +61,7 @@ def _as_data(row: Any) -> dict[str, Any]:
     data = jsondata.plain(json.loads(json.dumps(dict(row) if hasattr(row, "keys") else row, default=_simpler)))
     if not isinstance(data, dict):
         raise EvalError(f"it is a {type(row).__name__}, and should be a dict of column names to values")
-    read: dict[str, Any] = datasets.parse_json(json.dumps(data))
+    read: dict[str, Any] = parse_json(json.dumps(data))
     return read
 
 

@@ -12,6 +12,9 @@ from pytest_agenteval.support.targets import Function
 
 SETUP_PARAMETERS = ("task", "trial_index", "conversation_id", "workspace")
 
+# The grader that reads each of these parts of `expected`.
+READERS = {"fields": "json_match", "json": "json_match", "documents": "retrieval"}
+
 
 class Grader(NamedTuple):
     spec: GraderSpec
@@ -85,8 +88,10 @@ class Job:
             yield from (name for name in getattr(self.agent.instance, "ignores", ()) if given[name])
             if USUAL_NAME.search(str(task.metadata.get("files", ""))) and not task.input.files:
                 yield "metadata.files"
-            if not any(grader.spec.type == "json_match" for grader in self.graders):
-                yield from (f"expected.{name}" for name in ("fields", "json") if getattr(task.expected, name))
+            types = {grader.spec.type for grader in self.graders}
+            yield from (
+                f"expected.{key}" for key in READERS if getattr(task.expected, key) and READERS[key] not in types
+            )
 
     def objection(self) -> str | None:
         """Why no trial could be graded, so that the agent is not worth calling."""

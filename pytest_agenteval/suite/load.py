@@ -25,7 +25,7 @@ from pytest_agenteval.suite.yamlfile import read_documents
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.attachments import media_type
 from pytest_agenteval.support.files import absolute
-from pytest_agenteval.support.text import suggest
+from pytest_agenteval.support.text import some, suggest
 
 INHERITED = ("pass_threshold", "min_pass_rate", "setup", "fixtures")
 TESTS = "tests"
@@ -55,7 +55,7 @@ class Suite:
     base_dir: Path
     raw: LinedDict
     settings: Settings
-    files: dict[Path, TaskSource]
+    files: dict[Path, list[TaskSource]]  # a workbook may be named once for each sheet
     entries: dict[str, Entry] = field(default_factory=dict)
     # Those of tasks that had other mistakes, so that their settings are checked as well.
     stray_graders: list[GraderSpec] = field(default_factory=list)
@@ -112,7 +112,9 @@ def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> 
             message = f"{source.path!r} matches no file. Paths start from the suite file's folder."
             problems.add(suite.place_of("task_files", index), message)
         for file in found:
-            suite.files.setdefault(file, source)
+            earlier = suite.files.setdefault(file, [])
+            if all((each.sheet, each.rows) != (source.sheet, source.rows) for each in earlier):
+                earlier.append(source)
     return suite
 
 
@@ -133,7 +135,8 @@ def matching_files(folder: Path, pattern: str) -> list[Path]:
     if os.path.isfile(literal := absolute(folder, pattern)):
         return [literal]
     paths = (absolute(folder, found) for found in glob.glob(pattern, root_dir=folder, recursive=True))
-    return sorted(path for path in paths if path.is_file())
+    # While a workbook is open, Excel keeps a lock file beside it.
+    return sorted(path for path in paths if path.is_file() and not path.name.startswith("~$"))
 
 
 def watched_files(patterns: list[str], base_dir: Path) -> list[Path]:
@@ -182,9 +185,9 @@ def check_metrics(suite: Suite, problems: Problems, *, is_whole: bool) -> None:
     tasks = [entry.task for entry in suite.entries.values()]
     specs = (spec for task in tasks for part in (task.graders, *(turn.graders for turn in task.turns)) for spec in part)
     is_known = is_whole and not any(entry.code for entry in suite.entries.values())
-    names = {spec.name for spec in (*specs, *suite.settings.defaults.graders)} - {""} if is_known else None
+    known = list({id(spec): spec for spec in (*specs, *suite.settings.defaults.graders)}.values()) if is_known else None
     for name in suite.settings.gate.metrics:
-        if mistake := metrics.mistake_in(name, names):
+        if mistake := metrics.mistake_in(name, known):
             problems.add(suite.place_of("gate", "metrics", name), mistake)
 
 
@@ -233,15 +236,15 @@ def _task_data(suite: Suite, problems: Problems) -> Iterator[tuple[Any, Place]]:
             yield from read_generated(source, suite.base_dir, problems)
         except SuiteError as error:
             problems.include(error)
-    for path, source in suite.files.items():
+    for path, source in ((path, source) for path, sources in suite.files.items() for source in sources):
         try:
-            if path.suffix.lower() in datasets.SUFFIXES:
+            if datasets.is_dataset(path, source):
                 yield from datasets.read_dataset(path, source, problems)
-            elif path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-                problems.add(Place(path, 1), "workbooks cannot be read. Export the sheet as CSV (UTF-8).")
-            elif source.task is not None or source.encoding != "utf-8":
-                fix = f"If {path.name} is one, rename it to end in .csv, .tsv or .jsonl."
-                problems.add(source.place, f"`task` and `encoding` are for datasets only. {fix}")
+            elif path.suffix.lower() in (".xls", ".xlsb", ".xlsm", ".ods", ".numbers"):
+                problems.add(Place(path, 1), "this kind of workbook cannot be read. Save it as .xlsx, or as CSV.")
+            elif source.task is not None or source.file_settings:
+                fix = f"If {path.name} is one, rename it to end in {some(list(datasets.FORMATS))}."
+                problems.add(source.place, f"`{[*source.file_settings, 'task'][0]}` is for datasets only. {fix}")
             else:
                 yield from flatten(read_documents(path, problems))
         except SuiteError as error:

@@ -10,6 +10,7 @@ from pytest_agenteval.records import limits
 from pytest_agenteval.records.fields import Amount, Count, Duration, Name, Rate, Section, Target, Timeout, Words, listed
 from pytest_agenteval.records.task import Config, Defaults
 from pytest_agenteval.suite.yamlfile import as_typed
+from pytest_agenteval.support.text import label_form
 
 Format = Literal["table", "json", "html", "markdown", "all"]
 # The shell expands a hook's variables, so that their values are never read as commands.
@@ -182,12 +183,23 @@ class TaskSource(Section):
     target: Target | None = None
     task: Config | None = None
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    columns: list[Name] = field(default_factory=list)  # for a table with no header
+    rows: Name | None = None  # the path to the list in a JSON file
+    sheet: Name | None = None
+
+    @property
+    def file_settings(self) -> list[str]:
+        """The names of those that are set."""
+        given = {"encoding": self.encoding != "utf-8", "columns": self.columns, "rows": self.rows, "sheet": self.sheet}
+        return [name for name, value in given.items() if value]
 
     def __post_init__(self) -> None:
         if (self.path is None) == (self.target is None):
             raise ValueError("needs either `path`, or `target` for a function that gives the tasks")
-        if self.target and self.encoding != "utf-8":
-            raise ValueError("has `encoding`, which is for files only")
+        if self.target and self.file_settings:
+            raise ValueError(f"has `{self.file_settings[0]}`, which is for files only")
+        if len(set(map(label_form, self.columns))) < len(self.columns):
+            raise ValueError("has two `columns` of one name")
 
 
 Source = Annotated[TaskSource, BeforeValidator(_path_as_source, json_schema_input_type=TaskSource | str)]

@@ -1,4 +1,4 @@
-"""Reads the rows of a CSV or TSV file, however it was saved."""
+"""Reads the rows of a table: a CSV or TSV file, however it was saved, or a sheet."""
 
 import csv
 import io
@@ -12,11 +12,16 @@ from typing import Any
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.source import Place
 from pytest_agenteval.suite.problems import Problems, SuiteError
-from pytest_agenteval.support.text import some
+from pytest_agenteval.support.text import plural, some
 
 STANDARD = ("id", "name", "prompt", "expected", "tags", "system")
 HEADER_WITHIN = 20  # rows, to leave room for a title and notes
 Row = dict[str, Any]
+Record = tuple[list[str], Place]  # a row's cells
+
+
+class Unreadable(str):
+    """Takes the place of a sheet's cell that has no usable value, and says why."""
 
 
 def column_name(header: str) -> str:
@@ -28,27 +33,61 @@ def no_column(name: str, present: list[str]) -> str:
     return f"there is no column {name!r}; found {some([repr(each[:40]) for each in present if each])}. {fix}."
 
 
-def read_table(path: Path, text: str, needed: list[str], problems: Problems) -> Iterator[tuple[Row, Place]]:
+def read_table(
+    path: Path, text: str, needed: list[str], columns: list[str], problems: Problems
+) -> Iterator[tuple[Row, Place]]:
     csv.field_size_limit(max(csv.field_size_limit(), limits.FILE_BYTES))
-    delimiter, header_line = _find_header(path, text, needed)
-    as_typed = next(cells for cells, place in _records(path, text, delimiter) if place.line >= header_line)
+    samples = {
+        delimiter: list(itertools.islice(_records(path, text[:100_000], delimiter), HEADER_WITHIN))
+        for delimiter in ("\t,;" if ".tsv" in path.name.lower() else ",;\t|")
+    }
+    if columns:
+        delimiter = max(samples, key=lambda each: sum(len(cells) == len(columns) for cells, _ in samples[each]))
+        start = 1
+    else:
+        delimiter, start = _find_header(path, samples, needed)
+    first = next((cells for cells, place in samples[delimiter] if place.line >= start), [])
     # In a table typed as "a, b, c", the spaces are no part of the cells.
-    spaced = len(as_typed) > 1 and all(cell.startswith(" ") for cell in as_typed[1:])
+    spaced = len(first) > 1 and all(cell.startswith(" ") for cell in first[1:])
     records = _records(path, text, delimiter, strict=True, skipinitialspace=spaced)
-    header = next(cells for cells, place in records if place.line >= header_line)
+    return _rows((each for each in records if each[1].line >= start), columns, delimiter, problems)
+
+
+def rows_of_sheet(
+    path: Path, records: list[Record], needed: list[str], columns: list[str], problems: Problems
+) -> Iterator[tuple[Row, Place]]:
+    start = 1 if columns else _find_header(path, {"": records[:HEADER_WITHIN]}, needed)[1]
+    in_use = {*map(column_name, needed), *STANDARD}
+    for row, place in _rows((each for each in records if each[1].line >= start), columns, "", problems):
+        unreadable = [name for name, cell in row.items() if isinstance(cell, Unreadable)]
+        for name in in_use.intersection(unreadable):
+            problems.add(place, row[name])
+        yield row | dict.fromkeys(unreadable, ""), place
+
+
+def _rows(
+    records: Iterator[Record], columns: list[str], delimiter: str, problems: Problems
+) -> Iterator[tuple[Row, Place]]:
+    """Without `columns`, the first record is the header. A sheet has no delimiter."""
+    header = columns or next(records)[0]
     names = [column_name(cell) for cell in header]
-    width = max(index for index, name in enumerate(names) if name) + 1 if any(names) else 0
+    width = max((index + 1 for index, name in enumerate(names) if name), default=0)
+    than = "`columns` names" if columns else "the header"
     for cells, place in records:
         if delimiter == "\t" and any(_spans_rows(cell) for cell in cells):
             cause = 'a cell here starts with ", so it runs on to a " in a later row and takes in the rows between'
             problems.add(place, f'{cause}. Put each such cell in quotes, and write each inner " as "".')
         elif any(cell.strip() for cell in cells[width:]):
-            problems.add(place, f"this row has more cells than the header. Quote each cell that holds {delimiter!r}.")
-        elif cells != header:  # exports that were joined together repeat it
+            fix = f"Quote each cell that holds {delimiter!r}" if delimiter else "Give each column a name"
+            problems.add(place, f"this row has more cells than {than}. {fix}.")
+        elif len(cells) < len(columns):
+            problems.add(place, f"this row has {plural(len(cells), 'cell')}, and {than} {len(columns)}.")
+        # Exports that were joined together repeat the header, and a file with `columns` may have one after all.
+        elif cells != header and not (columns and [*map(column_name, cells)] == names):
             yield {name: cell for name, cell in itertools.zip_longest(names, cells, fillvalue="") if name}, place
 
 
-def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[tuple[list[str], Place]]:
+def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[Record]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, **dialect)
     line = 1
     try:
@@ -61,25 +100,27 @@ def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[
         raise SuiteError.at(Place(path, line), f"cannot read this row: {error}. {fix}") from None
 
 
-def _find_header(path: Path, text: str, needed: list[str]) -> tuple[str, int]:
-    """The delimiter and line of the row that best names the needed columns."""
+def _find_header(path: Path, samples: dict[str, list[Record]], needed: list[str]) -> tuple[str, int]:
+    """Of the first records as each delimiter gives them: the delimiter and line that best name the needed columns."""
     wanted = {column_name(name) for name in needed}
     best: tuple[tuple[int, ...], str, list[str], Place] | None = None
-    for delimiter in "\t,;" if path.suffix.lower() == ".tsv" else ",;\t|":
-        for cells, place in itertools.islice(_records(path, text[:100_000], delimiter), HEADER_WITHIN):
+    for delimiter, records in samples.items():
+        for cells, place in records:
             names = [column_name(cell) for cell in cells]
             found = len(wanted.intersection(names))
             known = len(set(STANDARD).intersection(names))
             rank = found, known, min(len(set(names) - {""}), 2), -place.line
             if best is None or rank > best[0]:
                 best = rank, delimiter, names, place
-            if found == len(wanted) and delimiter not in "".join(cells) and len(names) > 1:
+            if found == len(wanted) and not (delimiter and delimiter in "".join(cells)) and len(names) > 1:
                 break
     if best is None:
         raise SuiteError.at(Place(path, 1), "the file is empty. It needs a header row and a row for each task.")
     _, delimiter, names, place = best
     if absent := [name for name in needed if column_name(name) not in names]:
-        raise SuiteError.at(place, no_column(absent[0], names))
+        raise SuiteError.at(
+            place, f"{no_column(absent[0], names)} If the file has no header, name its `columns` there."
+        )
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise SuiteError.at(place, f"two columns are named {repeated[0]!r}. Rename one.")
     return delimiter, place.line

@@ -9,7 +9,7 @@ from typing import Any
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.support.files import source_digest
 
-ASKS_A_JUDGE = re.compile(rb"""expect\(\s*(type=)?["'](llm|pairwise)["']""")
+ASKS_A_JUDGE = re.compile(rb"""expect\(\s*(type=)?["'](llm|pairwise|grounded)["']""")
 
 
 class TestCode:

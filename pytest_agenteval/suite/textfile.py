@@ -1,5 +1,9 @@
 """Reads a user's file as text."""
 
+import functools
+import gzip
+import itertools
+import zlib
 from pathlib import Path
 
 from pytest_agenteval.records import limits
@@ -9,10 +13,16 @@ from pytest_agenteval.suite.problems import SuiteError
 
 def read_text(path: Path, encoding: str = "utf-8", fix: str = "Save it as UTF-8.") -> str:
     try:
-        if path.stat().st_size > limits.FILE_BYTES:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            # In pieces, since one read would set aside the memory for all that it was asked for.
+            pieces = iter(functools.partial(file.read, limits.MEGABYTE), b"")
+            content = b"".join(itertools.islice(pieces, limits.FILE_BYTES // limits.MEGABYTE + 1))
+        if len(content) > limits.FILE_BYTES:
             limit = limits.FILE_BYTES // limits.MEGABYTE
             raise SuiteError.at(Place(path, 1), f"the file is larger than {limit} MB, the limit. Split it.")
-        text = path.read_bytes().decode(encoding)
+        text = content.decode(encoding)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise SuiteError.at(Place(path, 1), f"the file is not whole, valid gzip: {error}. Fetch it again.") from None
     except OSError as error:
         raise SuiteError.at(Place(path, 1), f"cannot read the file: {error.strerror}.") from None
     except UnicodeDecodeError as error:

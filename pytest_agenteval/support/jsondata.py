@@ -82,10 +82,12 @@ def load(kind: type[T], data: Any) -> T:
 
 
 def lookup(data: Any, path: str) -> Any:
-    """Follow a dotted path such as `choices.0.text`. A key that itself holds dots wins. Raises LookupError."""
+    """Follow a path such as `choices.0.text` or `hits.*.id`. A key that itself holds dots wins. Raises LookupError."""
     if isinstance(data, dict) and path in data:
         return data[path]
     step, dot, rest = path.partition(".")
+    if step == "*" and isinstance(data, list):
+        return [lookup(each, rest) if dot else each for each in data]
     if isinstance(data, dict):
         found = data[step]
     elif isinstance(data, list) and re.fullmatch(r"-?[0-9]{1,9}", step):

@@ -52,3 +52,8 @@ def duration(milliseconds: float) -> str:
 def without_ids(message: str) -> str:
     """So that errors which differ only in a request's id count as the same."""
     return re.sub(r"(?=[\w-]*\d)[\w-]{12,}", "", message)
+
+
+def label_form(label: str) -> str:
+    """The same for `Not spam` and `not_spam`."""
+    return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", label.strip()).lower()
