@@ -2,7 +2,7 @@ import os
 import platform
 import sys
 
-from benchmarks import kills, parts, simulation, speed
+from benchmarks import kills, parts, simulation, speed, viewer
 
 ALL = [
     speed.concurrency,
@@ -17,6 +17,7 @@ ALL = [
     parts.loading,
     parts.comparing,
     parts.report,
+    viewer.viewer,
     kills.kills,
     simulation.simulation,
 ]

@@ -1,10 +1,14 @@
 """Single steps: loading, comparing, and opening a report."""
 
+import gzip
+import io
 import json
 import random
 import shutil
 import time
 from functools import partial
+
+import openpyxl
 
 from benchmarks.tools import OURS, Cost, in_turns, project, server, sums, timed
 from pytest_agenteval.analysis.comparison import compare, tallies
@@ -14,21 +18,41 @@ from pytest_agenteval.suite.load import read_suite, read_tasks
 from pytest_agenteval.suite.problems import Problems
 from pytest_agenteval.support.garbage import seldom_collected
 
+
+def rows(count):
+    return [{"id": n, "prompt": f"What is {n} + 7?", "expected": n + 7} for n in range(count)]
+
+
+def table(count, delimiter=","):
+    return "".join(
+        delimiter.join(map(str, row)) + "\n" for row in [rows(1)[0], *(r.values() for r in rows(count))]
+    ).encode()
+
+
+def workbook(count):
+    book = openpyxl.Workbook()
+    for row in (rows(1)[0], *(each.values() for each in rows(count))):
+        book.active.append(list(row))
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
 FORMATS = {
-    "yaml": sums,
-    "csv": lambda count: ["id,prompt,expected\n", *(f"sum-{n},What is {n} + 7?,{n + 7}\n" for n in range(count))],
-    "tsv": lambda count: ["prompt\texpected\n", *(f"What is {n} + 7?\t{n + 7}\n" for n in range(count))],
-    "jsonl": lambda count: (
-        json.dumps({"id": n, "prompt": f"What is {n} + 7?", "expected": n + 7}) + "\n" for n in range(count)
-    ),
+    "yaml": lambda count: "".join(sums(count)).encode(),
+    "csv": table,
+    "tsv": lambda count: table(count, "\t"),
+    "csv.gz": lambda count: gzip.compress(table(count)),
+    "jsonl": lambda count: "\n".join(map(json.dumps, rows(count))).encode(),
+    "json": lambda count: json.dumps(rows(count), indent=1).encode(),
+    "xlsx": workbook,
 }
 
 
 def loading():
     """Reading and validating 50,000 tasks against 5,000, as collection does it."""
 
-    def load(folder, kind, count):
-        (folder / f"tasks.{kind}").write_text("".join(FORMATS[kind](count)))
+    def load(folder, kind, count, content):
+        (folder / f"tasks.{kind}").write_bytes(content)
         began = time.perf_counter()
         with seldom_collected():
             read_tasks(suite := read_suite(folder / "eval.yaml", problems := Problems()), problems)
@@ -39,7 +63,7 @@ def loading():
 
     for kind in FORMATS:
         with project("", 0, task_files=[f"tasks.{kind}"]) as folder:
-            few, many = in_turns([partial(load, folder, kind, count) for count in (5000, 50_000)], 7)
+            few, many = in_turns([partial(load, folder, kind, n, FORMATS[kind](n)) for n in (5000, 50_000)], 3)
         yield f"{kind}: {few.seconds:.2f} s and {many.seconds:.2f} s, ratio {many.seconds / few.seconds:.1f}"
 
 

@@ -10,11 +10,12 @@ import pytest
 from hypothesis import settings
 
 import pytest_agenteval
+from pytest_agenteval.viewer.app import create_app
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Project  # noqa: E402
-from servers import Server  # noqa: E402
+from harness import Project, tool  # noqa: E402
+from servers import Server, serving  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -69,3 +70,34 @@ SHARED_BY_WORKERS = ("budget", "cache", "ending", "engine", "gating", "hooks", "
 @pytest.fixture(params=[False, True], ids=["serial", "xdist"])
 def workers(request):
     return f"-n{request.param * (2 if request.path.stem.endswith(SHARED_BY_WORKERS) else 1)}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    chromium = tool("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page, and fails the test on any error in it, or any request to another place."""
+    trouble = []
+    with contextlib.closing(browser.new_page()) as page:
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", trouble.append)
+        page.on(
+            "request",
+            lambda r: r.is_navigation_request() or r.url.startswith("http://127.0.0.1:") or trouble.append(r.url),
+        )
+        yield lambda url: (page.goto(url), page)[1]
+    assert trouble == []
+
+
+@pytest.fixture
+def viewer(project):
+    """The URL of a viewer of the project's store."""
+    with serving(create_app(project.path / ".pytest_cache/d/agenteval/runs.db")) as url:
+        yield url

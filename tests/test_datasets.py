@@ -86,7 +86,7 @@ def test_each_sheet_of_a_workbook_reads_as_it_is_shown(project):
     book["One"].merge_cells("C4:C5")
     book.save(project.path / "data.xlsx")
     project.write("~$data.xlsx", "Excel's lock")
-    one = {"path": "*.xlsx", "sheet": "One", "task": QA | {"tags": "{{topic}}"}}
+    one = {"path": "*.xlsx", "task": QA | {"tags": "{{topic}}"}}
     project.suite(task_files=[one, {"path": "data.xlsx", "sheet": "Two", "columns": ["prompt", "expected"]}])
 
     project.run().assert_outcomes(passed=4)
@@ -109,6 +109,8 @@ def test_each_sheet_of_a_workbook_reads_as_it_is_shown(project):
         (2.5, "0", "3"),
         (7, "0.00", "7.00"),
         (0.5, "#.0#", ".5"),
+        (7, ".00", "7.00"),
+        (-0.004, "0.0", "0.0"),
         (7, "000", "007"),
         (-1234.5, '"$"#,##0.00', "-$1,234.50"),
         (-1234.5, "#,##0.00_);[Red](#,##0.00)", "(1,234.50)"),
@@ -135,8 +137,9 @@ def test_a_cell_is_written_in_its_format(value, cell_format, shown):
         ("d.csv", "a,b\nc\n", {"columns": ["q", "a"]}, "d.csv:2: this row has 1 cell, and `columns` names 2."),
         ("d.csv", "a,b,c\n", {"columns": ["q", "a"]}, "d.csv:1: this row has more cells than `columns` names*"),
         ("d.csv", CSV, {"columns": ["q", "answer"]}, "eval.yaml:*: there is no column 'a'*"),
+        ("d.csv", "Report,\n" + CSV, {"columns": ["q", "a"]}, "d.csv:1: this row has only its first cell*"),
         ("d.csv", CSV, {"sheet": "One"}, "eval.yaml:*: `sheet` does not apply to a .csv file*"),
-        ("d.csv.gz", gzip.compress(CSV.encode())[:-9], {}, "d.csv.gz:1: the file is not whole, valid gzip*"),
+        ("d.csv.gz", gzip.compress(CSV.encode(), mtime=0)[:-9], {}, "d.csv.gz:1: the file is not whole, valid gzip*"),
         ("d.json", '{"a": {"b": []}}', {}, "d.json:1: this is not a list of rows. Set `rows`*'a.b'."),
         ("d.json", '{"a": []}', {"rows": "a"}, "d.json:1: 'a' has no tasks*"),
         ("d.json", '[\n{"q": 1, "q": 2}]', {}, "d.json:2: invalid JSON: the key 'q' is repeated."),

@@ -53,7 +53,7 @@ def to_json(output: Any, input: TaskInput) -> dict[str, Any]:
     output = output if isinstance(output, AgentOutput) else AgentOutput(output)
     text = output.text if isinstance(output.text, str) else _structured(output.text)
     messages = [Message(message) for message in plain(output.messages or [])]
-    calls = [_call(each) for each in plain(output.tool_calls or [])] or list(_calls_in(new_messages(messages, input)))
+    calls = [_call(each) for each in plain(output.tool_calls or [])] or list(calls_in(new_messages(messages, input)))
     metadata = plain(output.metadata or {})
     return {"text": str(text), "messages": messages, "tool_calls": plain(calls), "metadata": metadata}
 
@@ -115,7 +115,7 @@ def _call(data: Any) -> ToolCall:
     return ToolCall(inner["name"], read_arguments(arguments), data.get("result"))
 
 
-def _calls_in(messages: list[Message]) -> Iterator[ToolCall]:
+def calls_in(messages: list[Message]) -> Iterator[ToolCall]:
     """The calls in messages of OpenAI's shape or Anthropic's, each with its result."""
     results = {}
     for message in messages:

@@ -42,7 +42,9 @@ def metric_checks(summary: Summary, metrics: Mapping[str, Bounds]) -> Iterator[C
             continue
         holds = (bounds.min is None or value >= bounds.min) and (bounds.max is None or value <= bounds.max)
         relation = "which is" if holds else "and must be"
-        yield Check(name=f"metric:{name}", passed=holds, message=f"{name} is {value:.10g}, {relation} {limits}")
+        # Few digits, unless they would make it look equal to a bound.
+        shown = value if abs(value) < 0.1 or round(value, 4) in (bounds.min, bounds.max) else round(value, 4)
+        yield Check(name=f"metric:{name}", passed=holds, message=f"{name} is {shown:.10g}, {relation} {limits}")
 
 
 def _figure(summary: Summary, name: str) -> float | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pytest_agenteval.analysis.comparison import Tally, compare, explain, extras, tallies
 from pytest_agenteval.analysis.figures import metric_checks
-from pytest_agenteval.records.results import Check, Comparison, Gate, Summary, TaskResult
+from pytest_agenteval.records.results import Check, Comparison, Gate, RunResult, Summary, TaskResult
 from pytest_agenteval.suite.settings import GateRules
 from pytest_agenteval.support.text import percent, plural, some
 
@@ -58,6 +58,25 @@ def decide(
         checks += [] if rules.trusts_cache(replay=replay) else freshness(tasks)
     verdicts = [check.passed for check in checks if check.passed is not None]
     summary.gate = Gate(passed=all(verdicts) if verdicts else None, checks=checks)
+
+
+def judge_beside(run: RunResult, baseline: KnownBaseline, earlier: Summary | None) -> tuple[Comparison, Gate]:
+    """What a baseline gate would have said of a finished run. `earlier` is that of the baseline, if it is a run."""
+    summary = run.summary
+    comparison = compare(
+        baseline.tallies,
+        tallies(run.tasks),
+        baseline.tallies if summary.partial else (),  # a partial run does not say which other tasks are still there
+        extra=extras(run.tasks) if summary.comparison and summary.comparison.confirming else None,
+        picked_for_failing=summary.picked_for_failing,
+    )
+    checks = [*soundness(summary), *baseline_checks(comparison, None), *freshness(run.tasks)]
+    checks += [Check(name="agent", passed=None, message=baseline.remark)] if baseline.remark else []
+    if earlier and earlier.status != "complete":
+        checks[:0] = [replace(check, message=f"A: {check.message}") for check in soundness(earlier)]
+    # Where the comparison could not have failed, the tasks' own results decide, as they do in a run.
+    excused = comparison.can_fail or all(task.passed for task in run.tasks)
+    return comparison, Gate(passed=excused and all(check.passed is not False for check in checks), checks=checks)
 
 
 def is_green(summary: Summary, rules: GateRules, failed: Iterable[TaskResult], *, lenient: bool) -> bool:

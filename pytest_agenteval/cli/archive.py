@@ -62,6 +62,11 @@ class Archive:
         return runs
 
     @property
+    def store_path(self) -> Path:
+        """Where our own store is, or would be."""
+        return self._databases()[0]
+
+    @property
     def cache_dir(self) -> Path:
         base, setting = (self.suite.base_dir, self.suite.settings.cache.dir) if self.suite else (Path.cwd(), "")
         return places.cache_folder(self._state_dir, base, setting)

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from pytest_agenteval.analysis.agreement import agreement
+from pytest_agenteval.agents.reported import from_json
+from pytest_agenteval.analysis.agreement import verdicts_by_grader
 from pytest_agenteval.analysis.gate import Baseline
+from pytest_agenteval.cli.reviews import KnownVerdicts
 from pytest_agenteval.engine.series import Series
 from pytest_agenteval.plugin.collect import Collection
 from pytest_agenteval.plugin.items import Case, case_of
@@ -23,26 +25,30 @@ from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.plugin.terminal import write
 from pytest_agenteval.plugin.worker import Worker
 from pytest_agenteval.records.context import TrialContext
+from pytest_agenteval.records.output import AgentOutput
 from pytest_agenteval.records.source import Place
-from pytest_agenteval.records.task import TaskInput
+from pytest_agenteval.records.task import Example, TaskInput
 from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports.safe import one_line, printable
+from pytest_agenteval.reports.scores import agreement_rows
 from pytest_agenteval.reports.terminal import Line, Page
 from pytest_agenteval.reports.wording import why
 from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.suite.component import Component
 from pytest_agenteval.suite.job import Grader, Job
+from pytest_agenteval.suite.load import Suite
 from pytest_agenteval.suite.needs import Missing
 from pytest_agenteval.suite.settings import Hooks
 from pytest_agenteval.support.files import absolute
-from pytest_agenteval.support.text import clip, percent, plural, some
+from pytest_agenteval.support.text import clip, plural, some
 
 
 class KnownReplies:
     own_requests = True
 
-    async def execute(self, input: TaskInput, context: TrialContext) -> str:
-        return ["", *(example.output for example in context.task.examples), input.question][context.trial_index]
+    async def execute(self, input: TaskInput, context: TrialContext) -> AgentOutput:
+        examples = map(_as_output, context.task.examples)
+        return [AgentOutput(""), *examples, AgentOutput(input.question)][context.trial_index]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
@@ -69,6 +75,7 @@ class Check:
         self._verdicts: dict[str, list[tuple[bool, bool]]] = defaultdict(list)
         self._firsts: dict[tuple[Place, str], str] = {}
         self._baselines: dict[str, Baseline] = {}
+        self._known_verdicts: dict[Path, KnownVerdicts] = {}
         self._echoes: dict[str, None] = {}  # the tasks that their own prompt passes
 
     @pytest.hookimpl(tryfirst=True)
@@ -77,7 +84,8 @@ class Check:
 
         class CheckPlanner(Planner):
             def will_call(self, component: Component, job: Job) -> bool:
-                is_idle = component.kind != "grader" or (component.own_requests and not job.task.examples)
+                has_examples = bool(check._known(self._suite).of(job))
+                is_idle = component.kind != "grader" or (component.own_requests and not has_examples)
                 return not is_idle and super().will_call(component, job)
 
             def unset_variables(self, will_call: dict[Component, bool]) -> list[Missing]:
@@ -115,7 +123,7 @@ class Check:
 
             close = withdraw_unplanned = open
 
-        CheckSession(session)
+        self._session = CheckSession(session)
         CheckCollection(session)
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -129,6 +137,12 @@ class Check:
             page = Page(terminalreporter.config.get_terminal_writer().fullwidth, verbose=True)
             write(terminalreporter, self._summary(page))
 
+    def _known(self, suite: Suite) -> KnownVerdicts:
+        if suite.path not in self._known_verdicts:
+            usual_store = Session.store_path(self._session, str(suite.base_dir), suite.settings.output.db)
+            self._known_verdicts[suite.path] = KnownVerdicts(suite, usual_store)
+        return self._known_verdicts[suite.path]
+
     def _rehearsal(self, real: Job, case: Case) -> Job:
         suite = case.files.builder.suite
         self._count_calls(real)
@@ -136,7 +150,7 @@ class Check:
             self._baselines[case.run_key] = baseline_at(absolute(suite.base_dir, path), real.agent_spec.name)
         # With several agents, the examples are graded once.
         is_first = self._firsts.setdefault((case.entry.place, case.task_id), case.run_key) == case.run_key
-        examples = real.task.examples if is_first else []
+        examples = self._known(suite).of(real) if is_first else []
         task = dataclasses.replace(real.task, trials_per_task=2 + len(examples), examples=examples, user=None)
         rehearsed = dataclasses.replace(real, task=task, agent=_stand_in(real.agent), user=None, is_observed=False)
         return Rehearsal(**vars(rehearsed), real_objection=real.objection())
@@ -175,12 +189,8 @@ class Check:
                 yield from self._example(number, example.passed, trial)
 
     def _example(self, number: int, should_pass: bool, trial: Trial) -> Iterator[str]:
-        names = Counter[str]()
-        for grade in trial.grades:
-            names[grade.grader_type] += 1
-            repeat = f" #{names[grade.grader_type]}" if names[grade.grader_type] > 1 else ""
-            if not grade.error:
-                self._verdicts[grade.grader_type + repeat].append((should_pass, grade.passed))
+        for name, passed in verdicts_by_grader(trial.grades).items():
+            self._verdicts[name].append((should_pass, passed))
         subject = f"example {number} ({clip(trial.agent_output.text if trial.agent_output else '', 60)!r})"
         if trial.status == "error":
             yield f"{subject} could not be graded: {clip(trial.error, 600)}"
@@ -206,23 +216,11 @@ class Check:
             yield from page.paragraph(
                 f"warning: {text}. Use a stricter grader, or an answer that is not in it", "yellow"
             )
+        for known in self._known_verdicts.values():
+            yield from (line for text, colour in known.remarks() for line in page.paragraph(text, colour))
         for problem in dict.fromkeys(each for each in self._baselines.values() if isinstance(each, str)):
             yield from page.paragraph(f"warning: a run would fail its gate, with {problem}", "yellow")
-        rows = [["grader", "examples", "agreement", "false passes", "false fails", "kappa"]]
-        for name in sorted(self._verdicts, key=lambda name: (not name, name)):
-            each = agreement(self._verdicts[name])
-            kappa = "n/a" if each.kappa is None else f"{each.kappa:.2f}"
-            rows.append(
-                [
-                    name or "all together",
-                    str(each.examples),
-                    percent(each.rate),
-                    str(each.false_passes),
-                    str(each.false_fails),
-                    kappa,
-                ]
-            )
-        yield from page.table(rows, "<>>>>>")
+        yield from page.table(agreement_rows(self._verdicts, "examples"), "<>>>>>")
         yield Line()
         findings = counts["findings"]
         yield (
@@ -230,6 +228,10 @@ class Check:
             if findings
             else Line("No findings.", "green", bold=True)
         )
+
+
+def _as_output(example: Example) -> AgentOutput:
+    return dataclasses.replace(from_json(example.output, {"tool_calls": example.tool_calls}), metadata=example.metadata)
 
 
 def _stand_in(agent: Component) -> Component:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from pytest_agenteval.analysis.comparison import Tally, compare, extras, tallies
-from pytest_agenteval.analysis.gate import baseline_checks, freshness, soundness
+from pytest_agenteval.analysis.comparison import Tally, tallies
+from pytest_agenteval.analysis.gate import KnownBaseline, judge_beside
 from pytest_agenteval.cli.archive import Archive, archive_options, page, save, show
-from pytest_agenteval.records.results import Check, Gate, RunResult
+from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.records.trial import Trial
 from pytest_agenteval.reports import wording
 from pytest_agenteval.reports.html import html
@@ -39,25 +39,15 @@ def compare_command(
     # Of several agents that ran together, the one to hold to a baseline is the one that made it.
     candidates = archive.load_each_agent(after, None) if agent and not first else []
     second = next((run for run in candidates if run.header.agent_name == agent), None) or archive.load(after)
-    # A partial run does not say which of the other tasks are still in the suite.
-    comparison = compare(
-        then,
-        tallies(second.tasks),
-        then if second.summary.partial else (),
-        extra=extras(second.tasks) if second.summary.comparison and second.summary.comparison.confirming else None,
-        picked_for_failing=second.summary.picked_for_failing,
+    remark = (
+        f"this baseline is of the agent {agent!r}"
+        if not first and agent and second.header.agent_name not in ("", agent)
+        else ""
     )
-    checks = [*soundness(second.summary), *baseline_checks(comparison, None), *freshness(second.tasks)]
-    if not first and agent and second.header.agent_name not in ("", agent):
-        checks.append(Check(name="agent", passed=None, message=f"this baseline is of the agent {agent!r}"))
-    if first and first.summary.status != "complete":
-        checks[:0] = [replace(check, message=f"A: {check.message}") for check in soundness(first.summary)]
-    # Where the comparison could not have failed, the tasks' own results decide, as they do in a run.
-    excused = comparison.can_fail or all(task.passed for task in second.tasks)
-    gate = Gate(passed=excused and all(check.passed is not False for check in checks), checks=checks)
+    comparison, gate = judge_beside(second, KnownBaseline(then, remark), first.summary if first else None)
     if html_path:
         second.summary = replace(second.summary, comparison=comparison, gate=gate)
-        save(html_path, html(second, [first, second] if first else []))
+        save(html_path, html(second, [first, second] if first else [], is_comparison=True))
     if as_json:
         metrics = {"metrics_before": first and first.summary.metrics, "metrics_after": second.summary.metrics}
         save(None, [jsondata.encode(jsondata.dump(comparison) | metrics, indent=2), b"\n"])
@@ -70,7 +60,7 @@ def compare_command(
         show(terminal.table(wording.change_rows(comparison), "<=>>"))
         show(terminal.table(_score_rows(first, second, comparison.counts.keys()) if first else [], "<>>"))
         show(_changed_replies(first, second, comparison.counts.keys()) if first else [])
-        show(terminal.checks(checks))
+        show(terminal.checks(gate.checks))
     click.get_current_context().exit(int(exit_code and not gate.passed))
 
 

@@ -18,6 +18,8 @@ HOMES = {
     "show": "runs",
     "baseline": "runs",
     "prune": "runs",
+    "view": "viewing",
+    "reviews": "reviews",
     "compare": "compare",
     "merge": "merge",
 }

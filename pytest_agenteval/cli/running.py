@@ -13,7 +13,7 @@ from pytest_agenteval.plugin.options import FLAGS, Command, Flag
 from pytest_agenteval.suite.peek import SUITE_NAMES, is_suite
 
 F = TypeVar("F", bound=Callable[..., Any])
-FOR_CHECK = ("tags", "exclude-tags", "agent", "sample", "trials", "concurrency", "no-cache", "replay", "base-dir")
+FOR_CHECK = ("tags", "exclude-tags", "agent", "sample", "trials", "concurrency", "no-cache", "replay", "db", "base-dir")
 
 
 def _flags(flags: list[Flag]) -> Callable[[F], F]:

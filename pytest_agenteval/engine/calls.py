@@ -16,6 +16,7 @@ from pytest_agenteval.engine.runtime import Runtime
 from pytest_agenteval.records.context import Request
 from pytest_agenteval.records.errors import CommandFailed, EvalError, FatalError, TransientError
 from pytest_agenteval.records.notes import StorageWarning
+from pytest_agenteval.records.trial import CallRecord
 from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.storage.cache import Reply
 from pytest_agenteval.suite.component import Component
@@ -55,6 +56,7 @@ class Calls:
     agent_usage: Usage = field(default=NO_USAGE, init=False)
     judge_usage: Usage = field(default=NO_USAGE, init=False)
     spent: Usage = field(default=NO_USAGE, init=False)
+    model_calls: list[CallRecord] = field(default_factory=list, init=False)
     agent_calls_cached: int = field(default=0, init=False)
     # To add to the time that has passed, for the agent's latency: less waiting, plus what recalled calls once took.
     latency_offset: float = field(default=0.0, init=False)
@@ -65,7 +67,7 @@ class Calls:
         keys = self.runtime.keys.of_call(self.job, self.index, caller, request.key)
         if known := await self._recall(keys, by_agent):
             reply = jsondata.load(Reply, known["reply"])
-            self._count(reply, by_agent, began, cached=known["cached"])
+            self._count(reply, caller, began, cached=known["cached"])
             self._agent_was_recalled |= by_agent
             return request.read(reply.value)
         if self.runtime.replay:
@@ -76,7 +78,7 @@ class Calls:
 
         endpoint = request.endpoint or f"@{self.job.agent_spec.name}"
         reply = await self._send(request, endpoint, by_agent)
-        usage = self._count(reply, by_agent, began, cached=False)
+        usage = self._count(reply, caller, began, cached=False)
         storable = None
         try:
             result = request.read(reply.value)
@@ -105,7 +107,8 @@ class Calls:
     def count_own_calls(self, reported: list[Usage]) -> None:
         """Those that were not seen. With nothing reported, the usage is unknown."""
         for each in reported or [Usage.of_call(None)]:
-            usage = self._count(Reply(value=None, latency=0.0, usage=each), True, seconds(), cached=self.runtime.replay)
+            reply = Reply(value=None, latency=0.0, usage=each)
+            usage = self._count(reply, self.job.agent, seconds(), cached=self.runtime.replay)
             self.run.answered(self.claim, OWN_CODE, 0.0 if self.runtime.replay else usage.estimated_cost_usd, "", None)
 
     @property
@@ -181,8 +184,8 @@ class Calls:
             return replace(usage, estimated_cost_usd=request.price(value))
         return usage
 
-    def _count(self, reply: Reply, by_agent: bool, began: float, *, cached: bool) -> Usage:
-        usage, spec = reply.usage, self.job.agent_spec
+    def _count(self, reply: Reply, caller: Component, began: float, *, cached: bool) -> Usage:
+        usage, spec, by_agent = reply.usage, self.job.agent_spec, caller is self.job.agent
         if by_agent:
             usage = usage.priced(spec.cost_per_input_token, spec.cost_per_output_token)
             self.agent_usage += usage
@@ -192,6 +195,9 @@ class Calls:
             self.judge_usage += usage
         if not cached:
             self.spent += usage
+        if caller.own_requests:
+            who, model = "agent" if by_agent else "judge", str(caller.config.get("model", ""))
+            self.model_calls.append(CallRecord(who, model, usage, round(reply.latency * 1000), cached))
         return usage
 
     def storable(self, reply: Reply, assembled: Any = None) -> dict[str, Any] | None:

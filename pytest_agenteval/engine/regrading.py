@@ -50,6 +50,7 @@ async def from_the_source(context: Context) -> None:
         trial.step_count,
     )
     context.output, context.models, calls.agent_usage = trial.agent_output, trial.models, trial.usage
+    calls.model_calls = [call for call in trial.model_calls if call.caller == "agent"]
     context.was_stale = trial.may_be_stale
     context.first_token = None if trial.first_token_ms is None else trial.first_token_ms / 1000
     assert context.output is not None

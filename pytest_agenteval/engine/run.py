@@ -61,6 +61,7 @@ class Run:
             id=earlier.header.id if earlier else str(uuid.uuid4()),
             suite_name=plan.name,
             description=plan.description,
+            suite_file=plan.path,
             agent_name=agent.name,
             agent_type=agent.type,
             agent_config=agent.config,

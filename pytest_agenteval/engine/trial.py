@@ -143,7 +143,7 @@ def _conclude(trial: Trial, context: Context) -> Trial:
         trial.passed = all(each.passed for each in trial.grades) and trial.score >= (context.task.pass_threshold or 0)
         trial.status = "passed" if trial.passed else "failed"
     trial.usage, trial.judge_usage, trial.spent = calls.agent_usage, calls.judge_usage, calls.spent
-    trial.models, trial.turn_outputs = context.models, context.turn_outputs
+    trial.models, trial.turn_outputs, trial.model_calls = context.models, context.turn_outputs, calls.model_calls
     trial.cached = 0 < calls.agent_calls_cached == calls.agent_usage.calls
     trial.may_be_stale = bool(calls.agent_calls_cached) and may_be_stale(context.job, context.runtime.suite.settings)
     trial.may_be_stale |= context.was_stale

@@ -10,6 +10,7 @@ from pytest_agenteval.engine.observe.observer import Seen
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import ObserveWarning
 from pytest_agenteval.records.output import AgentOutput
+from pytest_agenteval.records.trial import CallRecord
 from pytest_agenteval.records.usage import NO_USAGE, Usage
 from pytest_agenteval.support import jsondata
 
@@ -94,6 +95,9 @@ def _count(context: Context, seen: Sequence[Seen]) -> None:
     assert observer is not None
     for each in seen:
         calls.agent_usage += each.usage
+        calls.model_calls.append(
+            CallRecord("agent", each.model, each.usage, round(each.seconds * 1000), each.source == "cache")
+        )
         calls.agent_calls_cached += each.source == "cache"
         calls.spent += NO_USAGE if each.source == "cache" else each.usage
     calls.latency_offset, observer.latency_offset = calls.latency_offset + observer.latency_offset, 0.0

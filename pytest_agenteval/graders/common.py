@@ -19,7 +19,7 @@ def verdict(passed: bool, reason: str) -> Grade:
 
 def got(reply: str) -> str:
     """The start of a one-line reason."""
-    return f"got {clip(reply, 60)!r}"
+    return f"got {(clip(reply, 60) if len(reply) > 90 else reply)!r}"
 
 
 def any_of(answers: Sequence[str]) -> str:

@@ -14,7 +14,7 @@ from pytest_agenteval.plugin.options import TRIAL_INDEX
 from pytest_agenteval.plugin.outcome import failure_of
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.records.errors import EvalError
-from pytest_agenteval.reports.safe import one_line
+from pytest_agenteval.reports.wording import item_name
 from pytest_agenteval.suite.job import Job
 from pytest_agenteval.suite.load import Entry
 from pytest_agenteval.suite.problems import where
@@ -123,12 +123,12 @@ class TaskFile(pytest.File):
             return
         # When two suites share a task file, the second one's name keeps their node ids apart.
         first = self.config.stash.setdefault(_FIRST_SUITES, {}).setdefault(self.path, files)
-        suffix = "" if first is files else f"@{files.key}"
+        suffix = "" if first is files else item_name("", files.key)
         names: set[str] = set()
         shared: dict[str, Any] = {}
         for entry in entries:
             for agent in files.suite.agents:
-                wanted = entry.task.id + (f"@{agent.name}" if files.suite.settings.agents else "") + suffix
+                wanted = item_name(entry.task.id, (agent.name if files.suite.settings.agents else "")) + suffix
                 item = TaskItem.from_parent(self, name=_free_name(wanted, names), callobj=_task, **shared)
                 shared = shared or fixtures.for_siblings(item)
                 item.stash[_CASE] = Case(files, entry, agent)
@@ -142,9 +142,8 @@ class TaskFile(pytest.File):
 
 
 def _free_name(wanted: str, taken: set[str]) -> str:
-    # pytest reads `[` and `::` in a node id as structure.
-    name = base = one_line(wanted.replace("[", "(").replace("]", ")").replace("::", "__"))
+    name = wanted
     while name in taken:
-        name = f"{base}~{len(taken)}" if name == base else f"{name}~"
+        name = f"{wanted}~{len(taken)}" if name == wanted else f"{name}~"
     taken.add(name)
     return name

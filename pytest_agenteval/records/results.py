@@ -188,6 +188,7 @@ class RunHeader:
     commit: str = ""
     branch: str = ""
     label: str = ""
+    suite_file: str = ""  # from pytest's rootdir
     source: str = ""  # the id of the run whose replies it regrades
 
 

@@ -186,6 +186,10 @@ class Example(Section):
 
     output: str
     passed: Annotated[bool, Field(alias="pass")]
+    note: str = ""
+    # For graders that look at more than the text.
+    tool_calls: list[dict[str, Data]] = field(default_factory=list)
+    metadata: dict[str, Data] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

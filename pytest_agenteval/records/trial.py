@@ -30,6 +30,15 @@ class Transcript:
     steps: list[Step] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class CallRecord:
+    caller: str  # agent or judge
+    model: str
+    usage: Usage
+    duration_ms: int
+    cached: bool
+
+
 @dataclass(slots=True, kw_only=True)
 class GradeFigures:
     grader_type: str
@@ -80,6 +89,7 @@ class Trial(TrialFigures):
     stopped_run: bool = False
     agent_output: AgentOutput | None = None
     turn_outputs: list[AgentOutput] = field(default_factory=list)  # of scripted turns, for regrading
+    model_calls: list[CallRecord] = field(default_factory=list)
     was_masked: bool = False  # a reply held a secret, so what is stored is not what was graded
     is_extra: bool = False  # run only to confirm that its task has broken
     transcript: Transcript = field(default_factory=Transcript)

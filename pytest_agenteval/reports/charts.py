@@ -8,8 +8,6 @@ from pytest_agenteval.records.results import TaskResult
 
 BINS = 16
 MOST_POINTS = 12
-MOST_GRID_CELLS = 1200
-MOST_GRID_TRIALS = 20
 
 
 class Point(NamedTuple):
@@ -35,16 +33,3 @@ def histogram(tasks: Sequence[TaskResult]) -> tuple[list[int], int]:
     for time in times:
         counts[time // width] += 1
     return counts, width
-
-
-def marks(task: TaskResult) -> str:
-    """A letter for each trial: passed, failed, error or not run."""
-    letters = {trial.index: trial.status[0] for trial in task.trials}
-    return "".join(letters.get(index, "n") for index in range(task.planned))
-
-
-def grid(tasks: Sequence[TaskResult]) -> list[tuple[int, TaskResult, str]]:
-    """As many tasks as fit, the worst first, each with its position in the run."""
-    height = min(max((task.planned for task in tasks), default=1), MOST_GRID_TRIALS)
-    ranked = sorted(enumerate(tasks), key=lambda each: each[1].passes / each[1].planned)
-    return [(position, task, marks(task)[:height]) for position, task in ranked[: min(MOST_GRID_CELLS // height, 240)]]

@@ -1,31 +1,31 @@
-"""Where a reply differs from the expected text."""
+"""Where two texts differ."""
 
 import difflib
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from pytest_agenteval.records.trial import Trial
 
-# Diffing is quadratic.
+# Diffing is quadratic, so it is given only so much, from just before the first difference.
 MOST_CHARACTERS = 4000
+CONTEXT = 200
+LEFT_OUT = "[...]"
 PIECE = re.compile(r"[A-Za-z0-9_]+|\s+|.", re.DOTALL)
 
 
 def expected_and_actual(task: dict[str, Any], trial: Trial) -> tuple[str, str] | None:
-    expected = (task.get("expected") or {}).get("text")
-    if (
-        not isinstance(expected, str)
-        or trial.agent_output is None
-        or trial.status != "failed"
-        or expected == trial.agent_output.text
-    ):
-        return None
-    return expected, trial.agent_output.text
+    """If a grader wanted the two to be alike."""
+    expected, output = (task.get("expected") or {}).get("text"), trial.agent_output
+    is_compared = any(grade.grader_type in ("exact_match", "contains") and not grade.passed for grade in trial.grades)
+    if isinstance(expected, str) and output and is_compared and expected != output.text:
+        return expected, output.text
+    return None
 
 
-def by_words(expected: str, actual: str) -> list[tuple[str, str]]:
-    """Runs of text, each `=` (in both), `-` (only expected) or `+` (only in the reply)."""
-    old, new = (PIECE.findall(text[:MOST_CHARACTERS]) for text in (expected, actual))
+def by_words(first: str, second: str) -> list[tuple[str, str]]:
+    """Runs of text, each `=` (in both), `-` (only in the first) or `+` (only in the second)."""
+    old, new = map(PIECE.findall, _around_the_difference(first, second))
     runs = []
     for change, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new).get_opcodes():
         gone, come = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
@@ -35,5 +35,22 @@ def by_words(expected: str, actual: str) -> list[tuple[str, str]]:
 
 def by_lines(expected: str, actual: str) -> list[str]:
     """In the style of pytest's own diffs."""
-    old, new = (text[:MOST_CHARACTERS].split("\n")[:60] for text in (expected, actual))
-    return [line.rstrip("\n") for line in difflib.ndiff(old, new)]
+    old, new = (text.split("\n") for text in _around_the_difference(expected, actual))
+    start = max(_shared_start(old, new) - 3, 0)
+    return [line.rstrip("\n") for line in difflib.ndiff(old[start : start + 60], new[start : start + 60])]
+
+
+def _around_the_difference(first: str, second: str) -> list[str]:
+    same_start = _shared_start(first, second)
+    same_end = _shared_start(first[same_start:][::-1], second[same_start:][::-1])
+    start, tail = max(same_start - CONTEXT, 0), max(same_end - CONTEXT, 0)
+    parts = []
+    for text in (first, second):
+        end = min(len(text) - tail, start + MOST_CHARACTERS)
+        parts.append(LEFT_OUT * bool(start) + text[start:end] + LEFT_OUT * (end < len(text)))
+    return parts
+
+
+def _shared_start(first: Sequence[str], second: Sequence[str]) -> int:
+    differences = (position for position, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, min(len(first), len(second)))

@@ -1,128 +1,94 @@
-"""The HTML report: one file, which needs no network."""
+"""The HTML report, which is one file and needs no network, and the templates that the viewer shares with it."""
 
 import base64
+import functools
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import Any
+from urllib.parse import urlencode
 
 import jinja2
+from markupsafe import Markup
 
-from pytest_agenteval.analysis.summary import agent_usage, latencies
-from pytest_agenteval.records.results import RunResult, TaskResult
-from pytest_agenteval.records.trial import Trial
-from pytest_agenteval.reports import charts, diff, wording
+from pytest_agenteval.analysis.scores import cells, observations
+from pytest_agenteval.records import limits
+from pytest_agenteval.records.results import RunResult
+from pytest_agenteval.reports import charts, scores, wording
+from pytest_agenteval.reports.pagedata import Sides
 from pytest_agenteval.reports.safe import visible
+from pytest_agenteval.storage.pictures import files_of
 from pytest_agenteval.support import jsondata
-from pytest_agenteval.support.text import clip, dollars, duration, percent, plural
+from pytest_agenteval.support.attachments import media_type_of
+from pytest_agenteval.support.text import dollars, duration, percent, plural
 
-LONGEST_TEXT = 50_000
 PAGE = files("pytest_agenteval.reports") / "page"
+PICTURE_BYTES = 8 * limits.MEGABYTE
 
 
-def html(run: RunResult, peers: Sequence[RunResult] = ()) -> Iterator[bytes]:
-    """`peers` are the runs to set side by side, this one among them."""
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, finalize=_shown, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    environment.filters.update(percent=percent, duration=duration, dollars=dollars, plural=plural, span=wording.span)
-    template, script, style = ((PAGE / name).read_text("utf-8") for name in ("report.html", "report.js", "report.css"))
-    others = [(peer, {task.id: task for task in peer.tasks}) for peer in peers if peer is not run]
-    comparison = run.summary.comparison
-    changes = wording.change_rows(comparison) if comparison else []
-    change_of = {name: [kind, before] for name, kind, before, _ in changes[1:]}
-    chunks = environment.from_string(template).generate(
-        run=run,
-        summary=run.summary,
-        wording=wording,
-        charts=charts,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        style=style,
-        changes=changes,
-        breakdowns=[("Graders", wording.grader_rows([run])), ("Models", wording.model_rows(run.summary))],
-        agents=wording.agent_rows(peers) if others else [],
-        pairings=list(wording.against_first(peers)) if others and run.header.agent_name else [],
-        other_names=[wording.name_of(peer) for peer, _ in others],
-        rows=_cleaned([_row(task, others) | {"change": change_of.get(task.id)} for task in run.tasks]),
-        details=(_cleaned(_details(run, task, others)) for task in run.tasks),
+def html(run: RunResult, peers: Sequence[RunResult] = (), *, is_comparison: bool = False) -> Iterator[bytes]:
+    """`peers` are the runs to set side by side, this one among them. In a comparison they are A and B."""
+    sides, in_cells = Sides(run, peers), _cells_of_tasks(run)
+    script = "".join((PAGE / name).read_text("utf-8") for name in ("trials.js", "tasks.js", "report.js"))
+    chunks = (
+        templates()
+        .get_template("report.html")
+        .generate(
+            sides=sides,
+            is_comparison=is_comparison,
+            script=script,
+            script_hash=script_hash(script),
+            details=(sides.details(task) | {"cells": in_cells.get(task.id, [])} for task in run.tasks),
+            pictures=dict(_pictures(run)),
+        )
     )
     return (chunk.encode() for chunk in chunks)
 
 
-Others = list[tuple[RunResult, dict[str, TaskResult]]]
+@functools.cache
+def templates(*more: jinja2.BaseLoader) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([*more, jinja2.PackageLoader("pytest_agenteval.reports", "page")]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=percent, duration=duration, dollars=dollars, plural=plural, span=wording.span)
+    environment.filters.update(as_data=_as_data)
+    environment.globals.update(wording=wording, charts=charts, scores=scores, link=_link)
+    return environment
 
 
-def _row(task: TaskResult, others: Others) -> dict[str, Any]:
-    return {
-        "id": task.id,
-        "name": task.task.get("name", ""),
-        "prompt": task.task.get("input", {}).get("prompt", "")[:200],
-        "tags": task.tags,
-        "status": wording.status(task),
-        "flaky": task.flaky,
-        "passes": task.passes,
-        "planned": task.planned,
-        "marks": charts.marks(task),
-        "score": round(task.score, 3),
-        "latency": latencies(task.trials)[0],
-        "cost": agent_usage(task.trials).estimated_cost_usd,
-        "others": [
-            f"{tasks[task.id].passes}/{tasks[task.id].planned}" if task.id in tasks else "" for _, tasks in others
-        ],
-    }
+def script_hash(script: str) -> str:
+    """For a Content-Security-Policy under which no other script can run."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
-def _details(run: RunResult, task: TaskResult, others: Others) -> dict[str, Any]:
-    trials = run.trials_of(task.id)
-    sides = [(run, trials), *((peer, peer.trials_of(task.id)) for peer, tasks in others if task.id in tasks)]
-    return {
-        "place": f"{task.task['file']}:{task.task['line']}" if "file" in task.task else "",
-        "expected": {key: jsondata.as_text(value) for key, value in (task.task.get("expected") or {}).items()},
-        "trials": [_trial(task, trial) for trial in trials],
-        "sides": [_side(side, found) for side, found in sides if found] if others else [],
-    }
+def _as_data(data: Any) -> Markup:
+    """JSON that cannot end the script element that holds it."""
+    return Markup(jsondata.encode(data).decode().replace("<", "\\u003c"))
 
 
-def _side(run: RunResult, trials: list[Trial]) -> dict[str, str]:
-    shown = min(trials, key=lambda trial: trial.passed)
-    reply = shown.agent_output.text if shown.agent_output else shown.error
-    return {"name": wording.name_of(run), "status": shown.status, "reply": reply}
+def _link(**state: Any) -> str:
+    """The address of a view of the task list."""
+    return "#" + urlencode(state, errors="replace")
 
 
-def _trial(task: TaskResult, trial: Trial) -> dict[str, Any]:
-    texts = diff.expected_and_actual(task.task, trial)
-    facts = [f"score {trial.score:.2f}", duration(trial.agent_duration_ms), plural(trial.step_count, "step")]
-    if trial.usage.total_tokens:
-        facts.append(plural(trial.usage.total_tokens, "token"))
-    return {
-        "number": trial.index + 1,
-        "status": trial.status,
-        "facts": " · ".join([*facts, "cached"] if trial.cached else facts),
-        "error": trial.error,
-        "steps": [[step.type, step.role, step.content] for step in trial.transcript.steps],
-        "grades": [
-            [
-                wording.grader_name(grade),
-                wording.grade_status(grade),
-                round(grade.score, 2),
-                grade.error or grade.reason,
-            ]
-            for grade in trial.grades
-        ],
-        "diff": texts and diff.by_words(*texts),
-        "captured": trial.captured,
-    }
+def _cells_of_tasks(run: RunResult) -> dict[str, list[list[Any]]]:
+    """Where each task's trials are in the confusion matrices."""
+    found = defaultdict(list)
+    for name, seen in observations(run.tasks, "label").items():
+        for each, cell in zip(seen, cells(seen), strict=True):
+            found[each.task_id].append([name, *cell])
+    return found
 
 
-def _cleaned(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {visible(key): _cleaned(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return [_cleaned(value) for value in data]
-    return visible(clip(data, LONGEST_TEXT)) if isinstance(data, str) else data
-
-
-def _shown(value: Any) -> Any:
-    return visible(value) if type(value) is str else value
+def _pictures(run: RunResult) -> Iterator[tuple[str, str]]:
+    room = PICTURE_BYTES
+    for digest, _ in files_of(run.tasks):
+        if (content := run.picture(digest)) and len(encoded := base64.b64encode(content).decode()) <= room:
+            room -= len(encoded)
+            yield digest, f"data:{media_type_of(content)};base64,{encoded}"

@@ -1,9 +1,11 @@
-"""The tables of a run's `metrics`, which every report shares."""
+"""The tables of a run's `metrics` and of graders' agreement, which every report shares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+from pytest_agenteval.analysis.agreement import agreement
 from pytest_agenteval.analysis.scores import Metrics
 from pytest_agenteval.records.results import Summary
+from pytest_agenteval.support.text import percent
 
 Rows = list[list[str]]
 
@@ -58,6 +60,16 @@ def mix_up_rows(metrics: Metrics) -> Rows:
     cells = [(row, *cell) for row, counts in metrics["confusion"].items() for cell in counts.items() if cell[0] != row]
     ranked = sorted(cells, key=lambda cell: -cell[2])
     return [["expected", "got", "trials"], *([expected, got, f"{count:,}"] for expected, got, count in ranked)]
+
+
+def agreement_rows(verdicts: Mapping[str, Sequence[tuple[bool, bool]]], known: str) -> Rows:
+    """From each grader's pairs of the known verdict and its own. Under "" are those of whole trials."""
+    rows = [["grader", known, "agreement", "false passes", "false fails", "kappa"]]
+    for name in sorted(verdicts, key=lambda name: (not name, name)):
+        each = agreement(verdicts[name])
+        counts = str(each.examples), percent(each.rate), str(each.false_passes), str(each.false_fails)
+        rows.append([name or "all together", *counts, "n/a" if each.kappa is None else f"{each.kappa:.2f}"])
+    return rows
 
 
 def _of_labels(summary: Summary) -> dict[str, float]:

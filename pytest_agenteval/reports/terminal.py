@@ -79,7 +79,7 @@ class Page:
         yield Line()
         for sentence, _ in wording.against_first(runs):
             yield from self.paragraph(sentence)
-        yield from self.metrics(runs, [wording.name_of(run) for run in runs])
+        yield from self.metrics(runs, wording.names_of(runs))
         yield from self.table(wording.differing_rows(runs), "<" + ">" * len(runs), most=MOST_TASKS)
 
     def metrics(self, runs: Sequence[RunResult], names: Sequence[str]) -> Iterator[Line]:

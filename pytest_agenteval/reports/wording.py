@@ -8,7 +8,8 @@ from pytest_agenteval.records.results import Comparison, RunHeader, RunResult, S
 from pytest_agenteval.records.trial import GradeRecord, Trial
 from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.reports import scores
-from pytest_agenteval.support.text import dollars, duration, percent, plural, without_ids
+from pytest_agenteval.reports.safe import one_line
+from pytest_agenteval.support.text import clip, dollars, duration, percent, plural, without_ids
 
 Rows = list[list[str]]
 STOPPED = "the run stopped on this trial's error, which is in the summary"
@@ -104,12 +105,6 @@ def repeats(summary: Summary) -> set[str]:
     return {label for label, values in figures.items() if all(abs(value - rate) < 0.0005 for value in values)}
 
 
-def status(task: TaskResult) -> str:
-    if task.passed:
-        return "passed"
-    return "error" if task.count("error") else "failed" if task.count("failed") else "not run"
-
-
 def grader_name(grade: GradeRecord) -> str:
     return (grade.name or grade.grader_type) + (f" (turn {grade.turn})" if grade.turn else "")
 
@@ -122,8 +117,21 @@ def when(header: RunHeader) -> str:
     return datetime.fromisoformat(header.started_at).astimezone().strftime("%Y-%m-%d %H:%M %Z")
 
 
-def name_of(run: RunResult) -> str:
-    return run.header.agent_name or f"run {run.header.id[:8]}"
+def names_of(runs: Sequence[RunResult]) -> list[str]:
+    """Names that tell the runs apart."""
+    agents = [run.header.agent_name for run in runs]
+    if all(agents) and len(set(agents)) == len(agents):
+        return agents
+    return [
+        f"{agent or 'run'} {run.header.id[:8]}" + (f" ({clip(run.header.label, 40)})" if run.header.label else "")
+        for agent, run in zip(agents, runs, strict=True)
+    ]
+
+
+def item_name(task_id: str, agent: str) -> str:
+    """What pytest calls a task. It reads `[` and `::` in a node id as structure."""
+    name = f"{task_id}@{agent}" if agent else task_id
+    return one_line(name.replace("[", "(").replace("]", ")").replace("::", "__"))
 
 
 def is_told(trial: Trial, summary: Summary) -> bool:
@@ -157,36 +165,50 @@ def tag_rows(summary: Summary) -> Rows:
     return [["tag", "passed", "rate", "95% interval"], *rows]
 
 
-def change_rows(comparison: Comparison) -> Rows:
-    c, broken = comparison, set(comparison.broken)
+def changes(comparison: Comparison, *, between_agents: bool = False) -> dict[str, Rows]:
+    """The tasks under each kind of change, the largest change first, with their passes before and after."""
+    c = comparison
 
     def size(name: str) -> float:
         passes_before, trials_before, passes, trials = c.counts[name]
         return abs(passes / trials - passes_before / trials_before)
 
-    kinds = [
-        ("broken", c.broken),
-        ("worse", [name for name in c.regressed if name not in broken]),
-        ("better", c.improved),
-    ]
+    # Between two agents nothing has broken or been fixed, since neither came first.
+    whole = {name for name in c.counts if size(name) == 1 and not between_agents}
+    moved = {
+        "broken": [name for name in c.regressed if name in whole],
+        "worse": [name for name in c.regressed if name not in whole],
+        "fixed": [name for name in c.improved if name in whole],
+        "better": [name for name in c.improved if name not in whole],
+    }
+    found = {
+        kind: [
+            [name, "{}/{}".format(*c.counts[name][:2]), "{}/{}".format(*c.counts[name][2:])]
+            for name in sorted(names, key=size, reverse=True)
+        ]
+        for kind, names in moved.items()
+    }
+    found |= {kind: [[name, "", ""] for name in getattr(c, kind)] for kind in ("changed", "added", "removed")}
+    return {kind: rows for kind, rows in found.items() if rows}
+
+
+def change_rows(comparison: Comparison) -> Rows:
     rows = [
-        [name, kind, "{}/{}".format(*c.counts[name][:2]), "{}/{}".format(*c.counts[name][2:])]
-        for kind, names in kinds
-        for name in sorted(names, key=size, reverse=True)
+        [name, kind if before else f"{kind} (left out)", before, after]
+        for kind, tasks in changes(comparison).items()
+        for name, before, after in tasks
     ]
-    unpaired = (("changed", c.changed), ("added", c.added), ("removed", c.removed))
-    rows += [[name, f"{kind} (left out)", "", ""] for kind, names in unpaired for name in names]
     return [["task", "change", "before", "after"], *rows]
 
 
 def agent_rows(runs: Sequence[RunResult]) -> Rows:
     rows = [["agent", "pass rate", "95% interval", "pass^k", "p50", "cost"]]
-    for run in runs:
+    for name, run in zip(names_of(runs), runs, strict=True):
         s = run.summary
         rate, cost = percent(s.overall_pass_rate), dollars(s.usage.estimated_cost_usd)
         rows.append(
             [
-                name_of(run),
+                name,
                 rate,
                 span(s.pass_rate_interval),
                 f"{s.avg_pass_power_k:.3f}",
@@ -230,11 +252,11 @@ def differing_rows(runs: Sequence[RunResult]) -> Rows:
         [name, *(f"{task.passes}/{task.planned}" if task else "-" for task in by_task[name])]
         for name in sorted(filter(gap, by_task), key=gap, reverse=True)
     ]
-    return [["they differ on", *map(name_of, runs)], *rows]
+    return [["they differ on", *names_of(runs)], *rows]
 
 
 def against_first(runs: Sequence[RunResult]) -> Iterator[tuple[str, Comparison]]:
-    first = tallies(runs[0].tasks)
-    for run in runs[1:]:
+    first, names = tallies(runs[0].tasks), names_of(runs)
+    for name, run in zip(names[1:], runs[1:], strict=True):
         comparison = compare(first, tallies(run.tasks))
-        yield f"{name_of(run)} against {name_of(runs[0])}: {explain(comparison)}", comparison
+        yield f"{name} against {names[0]}: {explain(comparison)}", comparison

@@ -1,18 +1,19 @@
 """Finds earlier runs, in our store or in AgentEval's database."""
 
 import contextlib
+import functools
 import sqlite3
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_agenteval.analysis.gate import soundness
 from pytest_agenteval.analysis.summary import summarize
 from pytest_agenteval.records.errors import EvalError
-from pytest_agenteval.records.results import Gate, RunResult, TaskResult
+from pytest_agenteval.records.results import Gate, RunResult, Summary, TaskResult
 from pytest_agenteval.records.trial import Trial, TrialFigures
+from pytest_agenteval.records.usage import Usage
 from pytest_agenteval.storage.reportfile import from_report
-from pytest_agenteval.storage.store import Store, StoredRun, unusable
+from pytest_agenteval.storage.store import Store, StoredRun, read_only_uri, unusable
 from pytest_agenteval.support import jsondata
 
 JSON_COLUMNS = ("agent_config", "task_results", "summary")
@@ -71,16 +72,17 @@ def _has_work_left(run: StoredRun) -> bool:
     return run.summary is None or run.status != "complete" or run.summary.error_trials > 0
 
 
-def load(store: Store, run: StoredRun) -> RunResult:
-    records = store.tasks(run.header.id)
+def load(store: Store, run: StoredRun, *, quickly: bool = False) -> RunResult:
+    """`quickly` leaves the grades out of the tasks' figures, which spares reading every reply."""
+    records, run_id = store.tasks(run.header.id), run.header.id
+    by_id = {task["id"]: TaskResult(task, []) for task in records}
     planned = {task["id"]: task["trials_per_task"] for task in records}
-    figures, extra = defaultdict(list), defaultdict(list)
-    for record in store.trials(run.header.id):
-        if record["index"] < planned.get(record["task_id"], 0):
-            figures[record["task_id"]].append(jsondata.load(TrialFigures, record))
-        elif record.get("is_extra"):
-            extra[record["task_id"]].append(jsondata.load(Trial, record))
-    tasks = [TaskResult(task, figures[task["id"]], [*extra[task["id"]]]) for task in records]
+    for task_id, figures, is_extra in _quick_figures(store, run_id) if quickly else _whole_figures(store, run_id):
+        if figures.index < planned.get(task_id, 0):
+            by_id[task_id].trials.append(figures)
+        elif is_extra and task_id in by_id:
+            by_id[task_id].extra.append(figures)
+    tasks = list(by_id.values())
     if (summary := run.summary) is None:
         reason = "it is still running" if run.status == "running" else "it was interrupted"
         summary = summarize(run.header.id, tasks, suite_tasks=run.selection.suite_tasks, cut_short=reason)
@@ -90,18 +92,40 @@ def load(store: Store, run: StoredRun) -> RunResult:
         skipped = set(summary.skipped_tasks or (task.id for task in tasks if not task.trials))
         tasks = [task for task in tasks if task.id not in skipped]
 
-    def trials_of(task_id: str) -> list[Trial]:
-        return [jsondata.load(Trial, each) for each in store.trials(run.header.id, task_id)][: planned[task_id]]
+    return result_of(store, run, summary, tasks)
 
-    return RunResult(run.header, summary, tasks, trials_of, extra.__getitem__, store.picture)
+
+def result_of(store: Store, run: StoredRun, summary: Summary, tasks: list[TaskResult]) -> RunResult:
+    planned = {task.id: task.task["trials_per_task"] for task in tasks}
+
+    def trials_of(task_id: str, *, extra: bool = False) -> list[Trial]:
+        stored = store.trials(run.header.id, task_id)
+        wanted = (each for each in stored if (each.get("is_extra") if extra else each["index"] < planned[task_id]))
+        return [jsondata.load(Trial, each) for each in wanted]
+
+    return RunResult(run.header, summary, tasks, trials_of, functools.partial(trials_of, extra=True), store.picture)
+
+
+def _whole_figures(store: Store, run_id: str) -> Iterator[tuple[str, TrialFigures, bool]]:
+    for record in store.trials(run_id):
+        yield record["task_id"], jsondata.load(TrialFigures, record), bool(record.get("is_extra"))
+
+
+def _quick_figures(store: Store, run_id: str) -> Iterator[tuple[str, TrialFigures, bool]]:
+    for task_id, index, status, is_extra, is_stale, score, time, read, written, *rest in store.figures(run_id):
+        usage = Usage(read, written, read + written, *rest)
+        figures = TrialFigures(
+            index=index, status=status, score=score, agent_duration_ms=time, usage=usage, may_be_stale=bool(is_stale)
+        )
+        yield task_id, figures, is_extra
 
 
 def read_agenteval_database(path: Path) -> list[RunResult] | None:
     """Its runs, or None if the file is not one."""
     # Unless a log has to be read too, SQLite is told to create nothing beside the file.
-    mode = "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+    uri = read_only_uri(path) + ("" if Path(f"{path}-wal").exists() else "&immutable=1")
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
+        with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:
             if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'eval_runs'").fetchone():
                 return None
             connection.row_factory = sqlite3.Row

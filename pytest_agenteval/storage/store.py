@@ -7,42 +7,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote
 
 import filelock
 
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.results import RunHeader, Summary
+from pytest_agenteval.storage.tables import APPLICATION_ID, FIGURES, MIGRATIONS, STAND_INS
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 
-APPLICATION_ID = 0x41474556  # "AGEV"
 BUSY_SECONDS = 30
-# Append only. A store's version is the number of these that it has had.
-MIGRATIONS = (
-    (
-        """CREATE TABLE runs (
-            id TEXT PRIMARY KEY, batch TEXT NOT NULL, suite TEXT NOT NULL, touched_at REAL NOT NULL,
-            state TEXT NOT NULL, header BLOB NOT NULL, selection BLOB NOT NULL, summary BLOB, tasks BLOB NOT NULL)""",
-        """CREATE TABLE trials (
-            run_id TEXT, task_id TEXT, trial_index INTEGER, fingerprint TEXT NOT NULL,
-            record BLOB NOT NULL, PRIMARY KEY (run_id, task_id, trial_index))""",
-        # The calls that a run has paid for, so that a trial which resuming runs again does not repeat them.
-        """CREATE TABLE calls (
-            run_id TEXT, task_id TEXT, trial_index INTEGER, key TEXT, reply BLOB NOT NULL,
-            PRIMARY KEY (run_id, task_id, trial_index, key))""",
-    ),
-    (
-        # A picture belongs to the newest run that has it, and is deleted with that.
-        "CREATE TABLE pictures (sha256 TEXT PRIMARY KEY, run_id TEXT NOT NULL, content BLOB NOT NULL)",
-    ),
-)
-
 TrialKey = tuple[str, str, int]  # run id, task id, trial index
 OF_TRIAL = "run_id = ? AND task_id = ? AND trial_index = ?"
+SAVE_FIGURES = f"INSERT OR REPLACE INTO figures VALUES (?, ?, ?{', ?' * len(FIGURES)})"
 
 
 class StoreError(EvalError):
     """The file cannot serve as a run store. It has been left as it was."""
+
+
+class EmptyStore(StoreError):
+    """It was to be read, and no run has made its tables yet."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,18 +62,19 @@ class Store:
         self._locks: dict[str, filelock.BaseFileLock] = {}
 
     @classmethod
-    def open(cls, path: Path | None) -> Self:
+    def open(cls, path: Path | None, *, read_only: bool = False) -> Self:
         """Open the store at `path`, creating it if need be. With None, the store is gone once it is closed."""
         try:
-            if path:
+            if path and not read_only:
                 path.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.ExitStack() as on_error:
+                name = read_only_uri(path) if path and read_only else path or ""
                 connection = sqlite3.connect(
-                    path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                    name, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=read_only
                 )
                 on_error.callback(connection.close)
                 store = cls(connection, path)
-                store._migrate()
+                store._adapt() if read_only else store._migrate()
                 on_error.pop_all()
                 return store
         except (sqlite3.Error, OSError) as error:
@@ -129,6 +116,7 @@ class Store:
             self.save_calls(key, calls)
             row = (*key, fingerprint, jsondata.encode(record))
             self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", row)
+            self._db.execute(SAVE_FIGURES, (*key, *_figures_of(record)))
 
     def trial(self, key: TrialKey) -> tuple[str, dict[str, Any]] | None:
         """A trial's fingerprint and record."""
@@ -142,14 +130,23 @@ class Store:
 
     def counts(self, run_id: str) -> dict[str, tuple[int, int, int]]:
         """Each task's passes, errors and trials, without the cost of loading them."""
-        query = """SELECT task_id, sum(status = 'passed'), sum(status = 'error'), count(*) FROM (
-            SELECT task_id, json_extract(CAST(record AS TEXT), '$.status') AS status FROM trials
-            WHERE run_id = ? AND json_extract(CAST(record AS TEXT), '$.is_extra') IS NOT 1)
-            GROUP BY task_id"""
+        query = """SELECT task_id, sum(status = 'passed'), sum(status = 'error'), count(*) FROM figures
+            WHERE run_id = ? AND is_extra IS NOT 1 GROUP BY task_id"""
         return {row[0]: row[1:] for row in self._db.execute(query, (run_id,))}
 
+    def figures(self, run_id: str) -> list[tuple[Any, ...]]:
+        """Each trial's task id and index, and then its FIGURES."""
+        query = f"SELECT task_id, trial_index, {', '.join(FIGURES)} FROM figures WHERE run_id = ? ORDER BY 1, 2"
+        return self._db.execute(query, (run_id,)).fetchall()
+
+    def records(self, run_id: str) -> Iterator[tuple[str, bytes]]:
+        """Each trial's task id and its JSON, for a search that parses few of them."""
+        return self._db.execute("SELECT task_id, record FROM trials WHERE run_id = ?", (run_id,))
+
     def forget_trial(self, key: TrialKey) -> None:
-        self._db.execute(f"DELETE FROM trials WHERE {OF_TRIAL}", key)
+        with self._transaction():
+            for table in ("trials", "figures"):
+                self._db.execute(f"DELETE FROM {table} WHERE {OF_TRIAL}", key)
 
     def save_calls(self, trial: TrialKey, calls: Mapping[str, Any]) -> None:
         for key, reply in calls.items():
@@ -171,24 +168,39 @@ class Store:
         row = self._db.execute("SELECT content FROM pictures WHERE sha256 = ?", (digest,)).fetchone()
         return row[0] if row else None
 
+    def marks(self, suite_name: str) -> dict[str, dict[str, Any]]:
+        rows = self._db.execute("SELECT key, record FROM marks WHERE suite = ?", (suite_name,))
+        return {key: jsondata.parse(record) for key, record in rows}
+
+    def set_mark(self, suite_name: str, key: str, record: dict[str, Any] | None) -> None:
+        if record is None:
+            self._db.execute("DELETE FROM marks WHERE suite = ? AND key = ?", (suite_name, key))
+        else:
+            self._db.execute(
+                "INSERT OR REPLACE INTO marks VALUES (?, ?, ?)", (suite_name, key, jsondata.encode(record))
+            )
+
     def tasks(self, run_id: str) -> list[dict[str, Any]]:
         [blob] = self._db.execute("SELECT tasks FROM runs WHERE id = ?", (run_id,)).fetchone()
         return list(jsondata.parse(blob))
 
-    def runs(self) -> list[StoredRun]:
-        """Newest first, where resuming a run makes it new."""
-        query = "SELECT id, state, header, summary, batch, suite, selection FROM runs ORDER BY touched_at DESC"
+    def runs(self, prefix: str = "") -> list[StoredRun]:
+        """Those whose id has this prefix. Newest first, where resuming a run makes it new."""
+        query = """SELECT id, state, header, summary, batch, suite, selection FROM runs
+            WHERE substr(id, 1, length(:prefix)) = :prefix ORDER BY touched_at DESC"""
         try:
             return [
                 StoredRun(
-                    header=jsondata.load(RunHeader, jsondata.parse(header)),
+                    header=jsondata.load(RunHeader, {"suite_file": suite} | jsondata.parse(header)),
                     status="interrupted" if state == "running" and not self._is_locked(run_id) else state,
                     summary=summary and jsondata.load(Summary, jsondata.parse(summary)),
                     batch=batch,
                     suite=suite,
                     selection=jsondata.load(Selection, jsondata.parse(selection)),
                 )
-                for run_id, state, header, summary, batch, suite, selection in self._db.execute(query).fetchall()
+                for run_id, state, header, summary, batch, suite, selection in self._db.execute(
+                    query, {"prefix": prefix}
+                ).fetchall()
             ]
         except (sqlite3.Error, ValueError) as error:
             raise unusable(self.path, error) from None
@@ -197,7 +209,7 @@ class Store:
         for run_id in run_ids:
             if self.lock(run_id):
                 with self._transaction():
-                    for table in ("calls", "trials", "pictures"):
+                    for table in ("calls", "trials", "figures", "pictures"):
                         self._db.execute(f"DELETE FROM {table} WHERE run_id = ?", (run_id,))
                     self._db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
                 self.unlock(run_id)
@@ -235,6 +247,12 @@ class Store:
             raise StoreError(f"{name} is from a newer pytest-agenteval. Upgrade, or name another file with --db")
         return int(version)
 
+    def _adapt(self) -> None:
+        if (version := self._version()) == 0:
+            raise EmptyStore("it has no runs yet")
+        for statement in STAND_INS if version == 1 else ():
+            self._db.execute(statement)
+
     def _migrate(self) -> None:
         if self._version() < len(MIGRATIONS):
             with self._transaction():
@@ -249,6 +267,18 @@ class Store:
         with contextlib.suppress(sqlite3.OperationalError):
             self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
+
+
+def _figures_of(record: dict[str, Any]) -> Iterator[Any]:
+    """A record from version 0.1, which a resume may save again, lacks some."""
+    for path in FIGURES.values():
+        part, _, key = path.rpartition(".")
+        yield (record[part] if part else record).get(key)
+
+
+def read_only_uri(path: Path) -> str:
+    # SQLite takes the `//server` of a Windows share for a URI's host, unless an empty host comes first.
+    return f"file://{'/' * (not path.as_posix().startswith('/'))}{quote(path.as_posix(), safe='/:')}?mode=ro"
 
 
 def unusable(path: Path | None, error: Exception) -> StoreError:

@@ -5,9 +5,10 @@ import re
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 
 TOKEN = re.compile(
-    r"""(?i)"[^"]*"|\[[^]]*\]|[\\_*].|general|am/pm|[#0?][#0?,]*(?:\.[#0?]*)?(?:e[-+]0+)?,*|([ymdhs])\1*|."""
+    r"""(?i)"[^"]*"|\[[^]]*\]|[\\_*].|general|am/pm|\.[#0?]+|[#0?][#0?,]*(?:\.[#0?]*)?(?:e[-+]0+)?,*|([ymdhs])\1*|."""
 )
-DIGITS = re.compile(r"(?i)([#0?][#0?,]*?)(?:\.([#0?]*))?(?:e[-+](0+))?(,*)")
+DIGITS = re.compile(r"(?i)(?=\.?[#0?])([#0?,]*?)(?:\.([#0?]*))?(?:e[-+](0+))?(,*)")
+BEYOND_US = re.compile(r"(?i)\[[<>=]|[#0]{2}.*e")  # conditions, and engineering notation
 # These follow the reader's own settings, so they show no one thing. They are written in ISO's way.
 LOCAL_DATES = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
 # The calendar module's names follow the machine's language.
@@ -29,7 +30,7 @@ def as_shown(value: object, cell_format: str) -> str | None:
         # A spreadsheet keeps 15 digits, which is why 0.1 + 0.2 shows as 0.3.
         number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
         text = _number(abs(number), sections[position if has_own else 0])
-        return text and ("-" if value < 0 and not has_own else "") + text
+        return text and ("-" if value < 0 and not has_own and re.search("[1-9]", text) else "") + text
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(DAY_ZERO, value)
     moment = DAY_ZERO + value if isinstance(value, datetime.timedelta) else value
@@ -38,7 +39,7 @@ def as_shown(value: object, cell_format: str) -> str | None:
 
 def _number(number: Decimal, tokens: list[str]) -> str | None:
     number *= 100 ** tokens.count("%")
-    if sum(DIGITS.fullmatch(each) is not None for each in tokens) > 1 or any(re.match(r"\[[<>=]", t) for t in tokens):
+    if sum(DIGITS.fullmatch(each) is not None for each in tokens) > 1 or any(map(BEYOND_US.match, tokens)):
         return None
     general = format(number.normalize(), "f")
     parts = (
@@ -66,7 +67,7 @@ def _digits(number: Decimal, pattern: re.Match[str]) -> str:
 
 def _date(moment: datetime.datetime, tokens: list[str]) -> str | None:
     codes = [token.lower() for token in tokens]
-    if any(code.startswith("0") for code in codes):  # fractions of a second
+    if any(code.startswith(".0") for code in codes):  # fractions of a second
         return None
     moment += datetime.timedelta(seconds=0.5)
     hour = (moment.hour % 12 or 12) if "am/pm" in codes else moment.hour

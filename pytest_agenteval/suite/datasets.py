@@ -58,7 +58,7 @@ def _rows(path: Path, source: TaskSource, problems: Problems) -> Iterator[tuple[
     for name in (each for each in needed if named and suffix in TABLES and tables.column_name(each) not in named):
         raise SuiteError.at(source.place, tables.no_column(name, source.columns))
     if suffix == ".xlsx":
-        return tables.rows_of_sheet(path, _sheet(path, source), needed, source.columns, problems)
+        return tables.rows_of_sheet(path, _sheet(path, source.sheet, needed), needed, source.columns, problems)
     text = read_text(path, source.encoding, FIX_ENCODING)
     if suffix in TABLES:
         return tables.read_table(path, text, needed, source.columns, problems)
@@ -67,10 +67,10 @@ def _rows(path: Path, source: TaskSource, problems: Problems) -> Iterator[tuple[
     return jsonrows.read_json_lines(path, text, problems)
 
 
-def _sheet(path: Path, source: TaskSource) -> list[tables.Record]:
+def _sheet(path: Path, name: str | None, needed: list[str]) -> list[tables.Record]:
     try:
         with needing_extra("xlsx", "an .xlsx file"):
             from pytest_agenteval.suite.workbook import read_sheet
     except EvalError as error:
         raise SuiteError.at(Place(path, 1), str(error)) from None
-    return read_sheet(path, source.sheet)
+    return read_sheet(path, name, needed)

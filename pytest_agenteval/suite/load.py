@@ -56,6 +56,7 @@ class Suite:
     raw: LinedDict
     settings: Settings
     files: dict[Path, list[TaskSource]]  # a workbook may be named once for each sheet
+    example_files: list[Path] = field(default_factory=list)
     entries: dict[str, Entry] = field(default_factory=dict)
     # Those of tasks that had other mistakes, so that their settings are checked as well.
     stray_graders: list[GraderSpec] = field(default_factory=list)
@@ -104,10 +105,15 @@ def read_suite(path: Path, problems: Problems, base_dir: Path | None = None) -> 
         problems.add(place, f"the variable {name} is not set. Set it, or give a default: ${{{name}:-value}}.")
     for key, message in unfilled("suite", "", {key: raw.get(key) for key in ("output", "cache", "gate", "hooks")}):
         problems.add(suite.place_of(key), message)
+    for index, pattern in enumerate(settings.example_files):
+        suite.example_files += (found := matching_files(path.parent, pattern))
+        if not found:
+            message = f"{pattern!r} matches no file. Write one with `agent-eval reviews -o`, or take it out."
+            problems.add(suite.place_of("example_files", index), message)
     for index, source in enumerate(settings.task_files):
         if source.path is None:
             continue
-        found = [file for file in matching_files(path.parent, source.path) if file != path]
+        found = [file for file in matching_files(path.parent, source.path) if file not in (path, *suite.example_files)]
         if not found:
             message = f"{source.path!r} matches no file. Paths start from the suite file's folder."
             problems.add(suite.place_of("task_files", index), message)

@@ -8,7 +8,7 @@ from pathlib import Path
 SUITE_NAMES = ("eval.yaml", "eval.yml")
 IMPLICIT = "(test functions)"  # stands for the file of a suite that has none
 DATA_SUFFIXES = (".yaml", ".yml", ".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".xlsx", ".gz")
-SECTIONS = {"gate", "judge", "cache", "execution", "hooks", "defaults", "output", "observe"}
+SECTIONS = {"gate", "judge", "cache", "execution", "hooks", "defaults", "output", "observe", "example_files"}
 FIRST_CONTENT = re.compile(r"(?m)^([ \t]*)(?!---|%)([^\s#])")
 # The marker may come from another module, but its `trial` argument then gives an eval away.
 EVAL = re.compile(r"agenteval\s*\(\s*[\w*]|def test\w*\([^)]*\btrial\b")

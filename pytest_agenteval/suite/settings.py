@@ -223,6 +223,7 @@ class Settings(Section):
     task_files: Annotated[list[Source], BeforeValidator(listed, json_schema_input_type=list[Source] | str)] = field(
         default_factory=list
     )
+    example_files: Words = field(default_factory=list)
     # Validated one by one, so that a mistake in one hides no other.
     tasks: list[SkipValidation[Any]] = field(default_factory=list)
     output: Output = field(default_factory=Output)

@@ -65,6 +65,10 @@ def rows_of_sheet(
         yield row | dict.fromkeys(unreadable, ""), place
 
 
+def has_header(records: list[Record], needed: list[str]) -> bool:
+    return any({*map(column_name, needed)} <= {*map(column_name, cells)} for cells, _ in records[:HEADER_WITHIN])
+
+
 def _rows(
     records: Iterator[Record], columns: list[str], delimiter: str, problems: Problems
 ) -> Iterator[tuple[Row, Place]]:
@@ -73,8 +77,13 @@ def _rows(
     names = [column_name(cell) for cell in header]
     width = max((index + 1 for index, name in enumerate(names) if name), default=0)
     than = "`columns` names" if columns else "the header"
-    for cells, place in records:
-        if delimiter == "\t" and any(_spans_rows(cell) for cell in cells):
+    for number, (cells, place) in enumerate(records):
+        is_lone = width > 1 and bool(cells[0].strip()) and not any(map(str.strip, cells[1:]))
+        if is_lone and (cells[0].strip() == "```" or (columns and not number)):
+            problems.add(
+                place, "this row has only its first cell, like a title or a code fence. Remove it, or fill it in."
+            )
+        elif delimiter == "\t" and any(_spans_rows(cell) for cell in cells):
             cause = 'a cell here starts with ", so it runs on to a " in a later row and takes in the rows between'
             problems.add(place, f'{cause}. Put each such cell in quotes, and write each inner " as "".')
         elif any(cell.strip() for cell in cells[width:]):

@@ -13,15 +13,24 @@ from pytest_agenteval.records import limits
 from pytest_agenteval.records.source import Place
 from pytest_agenteval.suite.cellformats import as_shown
 from pytest_agenteval.suite.problems import SuiteError
-from pytest_agenteval.suite.tables import Record, Unreadable
+from pytest_agenteval.suite.tables import Record, Unreadable, has_header
 from pytest_agenteval.support.text import some, suggest
 
 
-def read_sheet(path: Path, name: str | None) -> list[Record]:
-    sheet = _choose(path, _open(path, results=False), name)
+def read_sheet(path: Path, name: str | None, needed: list[str]) -> list[Record]:
+    """With no name, it is the only sheet in use, or else the only one with the needed columns."""
+    sheets = {sheet.title: sheet for sheet in _open(path, results=False).worksheets}
+    if name is not None and name not in sheets:
+        raise SuiteError.at(Place(path, 1), f"there is no sheet {name!r}. {suggest(name, sheets)}")
+    titles = [name] if name else [title for title, sheet in sheets.items() if sheet.sheet_state == "visible"]
     # A file has each formula and its last result, and the library reads one or the other.
-    has_formulas = any(cell.data_type == "f" for row in sheet.iter_rows() for cell in row)
-    return list(_records(path, _open(path, results=True)[sheet.title] if has_formulas else sheet, sheet))
+    has_formulas = any(cell.data_type == "f" for title in titles for row in sheets[title].iter_rows() for cell in row)
+    results = _open(path, results=True) if has_formulas else sheets
+    in_use = {title: records for title in titles if (records := list(_records(path, results[title], sheets[title])))}
+    fitting = [records for records in in_use.values() if has_header(records, needed)] or list(in_use.values())
+    if len(fitting) > 1:
+        raise SuiteError.at(Place(path, 1), f"it has several sheets ({some(list(in_use))}). Name one with `sheet`.")
+    return fitting[0] if fitting else []
 
 
 def _open(path: Path, *, results: bool) -> Any:
@@ -35,20 +44,6 @@ def _open(path: Path, *, results: bool) -> Any:
     except Exception as error:  # a damaged file can fail anywhere in the library
         fix = "Save it as an Excel workbook (.xlsx) with no password."
         raise SuiteError.at(Place(path, 1), f"cannot read the workbook: {error}. {fix}") from None
-
-
-def _choose(path: Path, workbook: Any, name: str | None) -> Any:
-    sheets = {sheet.title: sheet for sheet in workbook.worksheets}
-    if name is not None and name not in sheets:
-        raise SuiteError.at(Place(path, 1), f"there is no sheet {name!r}. {suggest(name, sheets)}")
-    in_use = [
-        title
-        for title, sheet in sheets.items()
-        if sheet.sheet_state == "visible" and any(value is not None for row in sheet.values for value in row)
-    ]
-    if name is None and len(in_use) > 1:
-        raise SuiteError.at(Place(path, 1), f"it has several sheets ({some(in_use)}). Name one with `sheet`.")
-    return sheets[name or next(iter(in_use or sheets))]
 
 
 def _records(path: Path, sheet: Any, formulas: Any) -> Iterator[Record]:

@@ -54,6 +54,7 @@ class Seen:
 
     model: str
     usage: Usage
+    seconds: float
     source: str  # "server", "cache", or "run" if this run paid for it before it was resumed
     reply: "ModelReply | None"
     tool_calls: list[ToolCall]
@@ -121,7 +122,7 @@ class Observer:
                 return
             call.pieces, latency = None, time.monotonic() - call.began
             self._open.discard(call)
-            usage = self._record(question, answer.reply, question.usage(answer), "server")
+            usage = self._record(question, answer.reply, question.usage(answer), latency, "server")
         reply = Reply(value={"text": text, "content_type": call.content_type}, usage=usage, latency=latency)
         # A secret may be split between a stream's pieces.
         stored = self.calls.storable(reply, answer.body) if answer.is_whole and not self.calls.is_rerun else None
@@ -167,16 +168,18 @@ class Observer:
         answer = call.question.answer(reply.value["text"], reply.value["content_type"], has_ended=True)
         self.latency_offset += reply.latency
         with self._lock:
-            self._record(call.question, answer.reply, reply.usage, source)
+            self._record(call.question, answer.reply, reply.usage, reply.latency, source)
 
-    def _record(self, question: "Question", reply: "ModelReply | None", usage: Usage, source: str) -> Usage:
+    def _record(
+        self, question: "Question", reply: "ModelReply | None", usage: Usage, seconds: float, source: str
+    ) -> Usage:
         made = (
             [(each.id, ToolCall(each.name, each.arguments)) for each in (*reply.server_calls, *reply.calls)]
             if reply
             else []
         )
         self._unanswered.update(made)
-        self.seen.append(Seen(question.model, self._priced(usage), source, reply, [call for _, call in made]))
+        self.seen.append(Seen(question.model, self._priced(usage), seconds, source, reply, [call for _, call in made]))
         return usage
 
     def _priced(self, usage: Usage) -> Usage:

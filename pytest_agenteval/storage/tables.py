@@ -1,0 +1,56 @@
+"""The run store's tables, and how a store from an earlier release gets them."""
+
+APPLICATION_ID = 0x41474556  # "AGEV"
+
+# What `figures` holds of each trial, and where that is in the trial's record.
+FIGURES = {
+    "status": "status",
+    "is_extra": "is_extra",
+    "may_be_stale": "may_be_stale",
+    "score": "score",
+    "milliseconds": "agent_duration_ms",
+    "input_tokens": "usage.total_input_tokens",
+    "output_tokens": "usage.total_output_tokens",
+    "cost": "usage.estimated_cost_usd",
+    "calls": "usage.calls",
+    "calls_without_usage": "usage.calls_without_usage",
+}
+_FIGURES_FROM_RECORDS = "SELECT run_id, task_id, trial_index, {} FROM trials".format(
+    ", ".join(f"json_extract(CAST(record AS TEXT), '$.{path}') AS {column}" for column, path in FIGURES.items())
+)
+# A picture belongs to the newest run that has it, and is deleted with that.
+_PICTURES = "TABLE pictures (sha256 TEXT PRIMARY KEY, run_id TEXT NOT NULL, content BLOB NOT NULL)"
+# A mark belongs to no run, so that it outlives pruning, and applies wherever the same reply turns up.
+_MARKS = "TABLE marks (suite TEXT, key TEXT, record BLOB NOT NULL, PRIMARY KEY (suite, key))"
+
+# Append only. A store's version is the number of these that it has had.
+MIGRATIONS = (
+    (
+        """CREATE TABLE runs (
+            id TEXT PRIMARY KEY, batch TEXT NOT NULL, suite TEXT NOT NULL, touched_at REAL NOT NULL,
+            state TEXT NOT NULL, header BLOB NOT NULL, selection BLOB NOT NULL, summary BLOB, tasks BLOB NOT NULL)""",
+        """CREATE TABLE trials (
+            run_id TEXT, task_id TEXT, trial_index INTEGER, fingerprint TEXT NOT NULL,
+            record BLOB NOT NULL, PRIMARY KEY (run_id, task_id, trial_index))""",
+        # The calls that a run has paid for, so that a trial which resuming runs again does not repeat them.
+        """CREATE TABLE calls (
+            run_id TEXT, task_id TEXT, trial_index INTEGER, key TEXT, reply BLOB NOT NULL,
+            PRIMARY KEY (run_id, task_id, trial_index, key))""",
+    ),
+    (
+        # With these, a large run can be listed without reading its replies.
+        f"""CREATE TABLE figures (
+            run_id TEXT, task_id TEXT, trial_index INTEGER, {", ".join(FIGURES)},
+            PRIMARY KEY (run_id, task_id, trial_index)) WITHOUT ROWID""",
+        f"INSERT INTO figures {_FIGURES_FROM_RECORDS} WHERE json_valid(CAST(record AS TEXT))",
+        f"CREATE {_PICTURES}",
+        f"CREATE {_MARKS}",
+    ),
+)
+
+# For reading a store of version 1 without changing it. These last only as long as the connection.
+STAND_INS = (
+    f"CREATE TEMP VIEW figures AS {_FIGURES_FROM_RECORDS}",
+    f"CREATE TEMP {_PICTURES}",
+    f"CREATE TEMP {_MARKS}",
+)

@@ -1,0 +1,63 @@
+"""Reads and writes `example_files`: replies with known verdicts, kept apart from their tasks."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from pytest_agenteval.records.fields import keys_of
+from pytest_agenteval.records.source import TYPED
+from pytest_agenteval.records.task import Example
+from pytest_agenteval.suite.load import flatten
+from pytest_agenteval.suite.problems import Problems
+from pytest_agenteval.suite.yamlfile import read_documents
+from pytest_agenteval.support import jsondata
+
+Examples = dict[str, list[Example]]  # by the task's id
+HEADING = "# Replies with known verdicts. Name this file in the suite's `example_files`, for `agent-eval check`.\n"
+
+
+def read_examples(paths: Iterable[Path]) -> Examples:
+    """Raises SuiteError."""
+    found, problems = defaultdict(list), Problems()
+    for data, place in (each for path in paths for each in flatten(read_documents(path, problems))):
+        if not (isinstance(data, dict) and isinstance(data.get("task"), str)):
+            problems.add(place, "an example is a mapping with `task`, `output` and `pass`.")
+            continue
+        try:
+            found[str(data["task"])].append(jsondata.load(Example, {k: v for k, v in data.items() if k != "task"}))
+        except ValidationError as error:
+            problems.add_invalid(error, data, place, "example", keys_of(Example))
+    problems.raise_any()
+    return dict(found)
+
+
+def without_repeats(examples: Iterable[Example]) -> list[Example]:
+    """Of those with the same reply, the last is kept."""
+    return list({jsondata.digest(each.output, each.tool_calls): each for each in examples}.values())
+
+
+def examples_text(examples: Mapping[str, list[Example]]) -> bytes:
+    entries = [
+        {"task": task_id, **jsondata.dump(example, exclude_defaults=True)}
+        for task_id in sorted(examples)
+        for example in examples[task_id]
+    ]
+    return (HEADING + yaml.dump(entries, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=120)).encode()
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # Read back, `${HOME}` would be a variable. And YAML has no way to write half of a surrogate pair.
+        text = text.replace("${", "$${").encode("utf-8", "replace").decode()
+        style = '"' if "\x85" in text or "\u2028" in text or "\u2029" in text else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style or ("'" if TYPED.fullmatch(text) else None))
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

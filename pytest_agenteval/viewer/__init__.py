@@ -1,0 +1,1 @@
+"""`agent-eval view`: the run store, in a browser."""

@@ -1,0 +1,116 @@
+"""The history of one suite and agent: its charts, and its grid of tasks by runs."""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pytest_agenteval.records.results import Summary
+from pytest_agenteval.storage.store import Store, StoredRun
+from pytest_agenteval.support.text import dollars, duration, percent
+
+MOST_COLUMNS = 30
+ROWS_IN_A_PAGE = 60
+
+
+class Dot(NamedTuple):
+    """Its places go from 0 to 1."""
+
+    run: StoredRun
+    text: str
+    x: float
+    y: float
+    low: float
+    high: float
+
+
+class Chart(NamedTuple):
+    title: str
+    remark: str
+    dots: list[Dot]
+    ticks: list[str]  # from the bottom to the top
+
+
+class GridRow(NamedTuple):
+    task_id: str
+    cells: list[tuple[str, str] | None]  # for each run that has the task: a letter for how it went, and its passes
+    remark: str
+
+
+def charts_of(runs: Sequence[StoredRun]) -> list[Chart]:
+    """Of the runs that ran to their end, given oldest first."""
+    whole = [(run, run.summary) for run in runs if run.summary and run.status == "complete"]
+
+    def chart(
+        title: str, remark: str, values: Callable[[Summary], Sequence[float | None]], show: Callable[[float], str]
+    ) -> Chart:
+        points = [
+            (n, run, [each or 0.0 for each in values(s)])
+            for n, (run, s) in enumerate(whole)
+            if values(s)[0] is not None
+        ]
+        top = _round_up(max((high for *_, (_, _, high) in points), default=0))
+        dots = [
+            Dot(run, show(value), n / (len(whole) - 1) if len(whole) > 1 else 0.5, value / top, low / top, high / top)
+            for n, run, (value, low, high) in points
+        ]
+        return Chart(title, remark, dots, [show(top * share) for share in (0, 0.5, 1)])
+
+    return [
+        chart("Pass rate", "with its 95% interval", lambda s: (s.overall_pass_rate, *s.pass_rate_interval), percent),
+        chart("Cost", "of the agent's calls", lambda s: [s.usage.estimated_cost_usd] * 3, _short_dollars),
+        chart(
+            "Latency", "median, up to p90", lambda s: (s.latency_p50_ms, s.latency_p50_ms, s.latency_p90_ms), duration
+        ),
+    ]
+
+
+def _short_dollars(amount: float) -> str:
+    return re.sub(r"(\.\d\d\d*?)0+$", r"\1", dollars(amount))
+
+
+def _round_up(value: float) -> float:
+    scale: float = 10.0 ** math.floor(math.log10(value or 1))
+    return next(nice * scale for nice in (1, 2, 4, 6, 10) if nice * scale >= value)
+
+
+def grid_of(store: Store, runs: Sequence[StoredRun], page: int) -> tuple[list[GridRow], int]:
+    """A page of rows for these runs, which are oldest first, and how many rows there are. The news comes first."""
+    columns = [store.counts(run.header.id) for run in runs]
+    letters: dict[str, str] = {}
+    for counts in columns:
+        for task_id, each in counts.items():
+            letters[task_id] = letters.get(task_id, "") + _letter(*each)
+    stories = {history: _story(history) for history in set(letters.values())}
+    ranked = sorted(letters, key=lambda task_id: stories[letters[task_id]][0])
+    rows = [
+        GridRow(
+            task_id,
+            [(_letter(*c[task_id]), f"{c[task_id][0]}/{c[task_id][2]}") if task_id in c else None for c in columns],
+            stories[letters[task_id]][1],
+        )
+        for task_id in ranked[(page - 1) * ROWS_IN_A_PAGE : page * ROWS_IN_A_PAGE]
+    ]
+    return rows, len(ranked)
+
+
+def _letter(passes: int, errors: int, trials: int) -> str:
+    """All passed, some passed, none passed, or all ended in errors."""
+    return "p" if passes == trials else "m" if passes else "e" if errors == trials else "f"
+
+
+def _story(letters: str) -> tuple[tuple[int, int], str]:
+    """A task's place in the grid, and a word for its history. An error says nothing of the agent's answer."""
+    known = letters.replace("e", "")
+    spells = [(letter, len(list(same))) for letter, same in itertools.groupby(known)]
+    if not spells:
+        return (3, 0), "errors"
+    last, length = spells[-1]
+    if last == "f" and len(spells) > 1 and (len(spells) == 2 or length > 2):
+        return (0, length), "broke"
+    if last == "p" and len(spells) > 1 and spells[0][0] == "f" and len(spells) == 2:
+        return (4, length), "fixed"
+    if "m" in known or len(spells) > 2:
+        return (1, -len(spells)), "flaky"
+    return ((2, 0), "failing") if last == "f" else ((5, 0), "")
