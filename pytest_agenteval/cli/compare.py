@@ -50,7 +50,10 @@ def compare_command(
         save(html_path, html(second, [first, second] if first else [], is_comparison=True))
     if as_json:
         metrics = {"metrics_before": first and first.summary.metrics, "metrics_after": second.summary.metrics}
-        save(None, [jsondata.encode(jsondata.dump(comparison) | metrics, indent=2), b"\n"])
+        save(
+            None,
+            [jsondata.encode(jsondata.dump(comparison) | (metrics if any(metrics.values()) else {}), indent=2), b"\n"],
+        )
     else:
         terminal = page(verbose=True)
         show([Line(f"A: {_label(first) if first else one_line(before)}"), Line(f"B: {_label(second)}")])
