@@ -55,6 +55,9 @@ def test_each_suite_fragment_is_valid_and_its_types_can_be_built(project, monkey
     for folder in ("coding_agent", "rag_service"):
         shutil.copytree(EXAMPLES / folder, project.path, dirs_exist_ok=True)
     project.write("src/app.py", "")
+    project.write("receipts/cafe.png", b"\x89PNG\r\n")
+    project.write("exam/law.csv", "Which?,a,b,c,d,A")
+    project.write("reviews.yaml", "[]")
     project.write("shop.py", "def refund(id): pass")
     project.write(
         "conftest.py", "import pytest\n@pytest.fixture(scope='session')\ndef service_url(): return 'http://localhost'"
