@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -139,9 +139,16 @@ class Store:
         query = f"SELECT task_id, trial_index, {', '.join(FIGURES)} FROM figures WHERE run_id = ? ORDER BY 1, 2"
         return self._db.execute(query, (run_id,)).fetchall()
 
-    def records(self, run_id: str) -> Iterator[tuple[str, bytes]]:
-        """Each trial's task id and its JSON, for a search that parses few of them."""
-        return self._db.execute("SELECT task_id, record FROM trials WHERE run_id = ?", (run_id,))
+    def records(self, run_id: str, texts: Collection[str]) -> Iterator[tuple[str, bytes]]:
+        """The task id and JSON of each trial that may hold one of these texts, in any case. It is a first sieve."""
+        # LIKE knows the cases of ASCII alone, so any other letter matches whatever character is there.
+        patterns = [
+            "%" + "".join(c if c.isascii() or c.lower() == c.upper() else "_" for c in text) + "%" for text in texts
+        ]
+        holds = " OR ".join(["CAST(record AS TEXT) LIKE ?"] * len(patterns)) or "0"
+        return self._db.execute(
+            f"SELECT task_id, record FROM trials WHERE run_id = ? AND ({holds})", (run_id, *patterns)
+        )
 
     def forget_trial(self, key: TrialKey) -> None:
         with self._transaction():

@@ -51,6 +51,8 @@ HEADERS = {
 
 def create_app(path: Path) -> Starlette:
     library = Library(path)
+    for name in templates(LOADER).list_templates(["html", "css"]):
+        templates(LOADER).get_template(name)  # compiled now, while the browser is starting
 
     def reading(address: str, answer: Callable[[Visit], Response]) -> Route:
         def endpoint(request: Request) -> Response:

@@ -103,7 +103,7 @@ class TaskList {
 
   async select(state) {
     const query = (state.q ?? "").trim().toLowerCase();
-    if (query && this.source.searchDelay && !this.found[JSON.stringify(query)]) {
+    if (query && document.activeElement === byId("search") && this.source.searchDelay && !this.found[JSON.stringify(query)]) {
       // The next letter may be on its way.
       await new Promise((resolve) => setTimeout(resolve, this.source.searchDelay));
       if (state.q !== stateInAddress().q) return [];
