@@ -2,7 +2,6 @@ import contextlib
 import importlib
 import os
 import pkgutil
-import signal
 import sys
 from pathlib import Path
 
@@ -10,12 +9,17 @@ import pytest
 from hypothesis import settings
 
 import pytest_agenteval
+from pytest_agenteval.support.system import kill_tree
 from pytest_agenteval.viewer.app import create_app
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Project, tool  # noqa: E402
 from servers import Server, serving  # noqa: E402
+
+# These files send POSIX signals, open terminals, or run POSIX programs.
+NEED_POSIX = "agents debugging docs ending graders guest hooks input mcp reports resume services state viewer workers"
+collect_ignore = [f"test_{name}.py" for name in NEED_POSIX.split() if sys.platform == "win32"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -52,8 +56,7 @@ def project(pytester, server, monkeypatch):
     yield project
     for process in project.processes:
         if process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            kill_tree(process.pid)
         process.communicate() if process.stdout and not process.stdout.closed else process.wait()
 
 

@@ -9,6 +9,7 @@ import click
 import pytest
 import yaml
 from harness import REPOSITORY, task, tool
+from modelserver import weather
 from servers import Raw
 
 from pytest_agenteval.cli.main import main
@@ -16,6 +17,7 @@ from pytest_agenteval.plugin import builtin
 from pytest_agenteval.plugin.options import FLAGS
 
 PAGES = sorted([*REPOSITORY.glob("README*.md"), *REPOSITORY.glob("docs/*.md")])
+WALKED_THROUGH = ["tutorial", "recipes"]
 EXAMPLES = REPOSITORY / "example_suites"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -32,21 +34,29 @@ def commands(page):
     return [line for language, text in blocks(page) if language == "sh" for line in text.splitlines()]
 
 
-def test_the_tutorial_works_as_written(project):
-    page = REPOSITORY / "docs/tutorial.md"
+@pytest.mark.parametrize("name", WALKED_THROUGH)
+def test_a_page_works_as_written(project, monkeypatch, name):
+    page, project.server.respond = REPOSITORY / f"docs/{name}.md", weather
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     for _, text in blocks(page):
-        if name := file_named_in(text):
-            project.write(name, text)
+        if file := file_named_in(text):
+            project.write(file, text)
 
     for line in commands(page):
         program, *arguments = shlex.split(line, comments=True)
-        status = project.run(*arguments).ret if program == "pytest" else project.cli(*arguments).exit_code
+        if "=" in program:
+            monkeypatch.setenv(*program.split("="))
+            program, *arguments = arguments
+        if "framework" in arguments:  # which would leave its SDK half imported in this process
+            status = project.pytester.runpytest_subprocess(*arguments).ret
+        else:
+            status = project.run(*arguments).ret if program == "pytest" else project.cli(*arguments).exit_code
         assert status == ("exits with 1" in line), line
 
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page.stem != "tutorial" and "```yaml" in page.read_text("utf-8")],
+    [page for page in PAGES if page.stem not in WALKED_THROUGH and "```yaml" in page.read_text("utf-8")],
     ids=lambda page: page.name,
 )
 def test_each_suite_fragment_is_valid_and_its_types_can_be_built(project, monkeypatch, page):
@@ -113,11 +123,12 @@ def test_every_option_and_type_is_in_the_manual():
     assert [name for name in names if not re.search(f"`{name}[` ]", manual)] == []
 
 
-def test_the_workflow_passes_actionlint(tmp_path):
+def test_the_workflows_pass_actionlint(tmp_path):
     [workflow] = [text for _, text in blocks(REPOSITORY / "docs/ci.md") if "jobs:" in text]
     (tmp_path / "evals.yml").write_text(workflow)
 
-    linted = subprocess.run([tool("actionlint"), "evals.yml"], cwd=tmp_path, capture_output=True, text=True)
+    ours = REPOSITORY.glob(".github/workflows/*.yml")
+    linted = subprocess.run([tool("actionlint"), "evals.yml", *ours], cwd=tmp_path, capture_output=True, text=True)
 
     assert linted.returncode == 0, linted.stdout
 

@@ -52,7 +52,7 @@ def test_the_command_prints_its_address_opens_it_and_stops_quietly(project, monk
 def test_the_history_shows_when_a_task_broke_and_which_are_flaky(project, viewer, visit):
     stories = {"steady": "yyy", "fixed": "nyy", "flaky": "yny", "broke": "yyn"}
     agent = project.model() | {"cost_per_input_token": 0.01}
-    project.suite([task(name, name) for name in stories], agent=agent)
+    project.suite([*(task(name, name) for name in stories), task("known", "steady", "no", xfail="yet")], agent=agent)
     for number in range(3):
         project.server.respond = lambda request: "yes" if stories[request.prompt][number] == "y" else "no"  # noqa: B023
         project.run(f"--agenteval-label=<b>try {number}")
@@ -106,7 +106,9 @@ def test_marks_measure_a_grader_and_outlive_their_run(project, viewer, visit):
         page.keyboard.press(key)
     expect(page.locator("#agreement tbody tr").first).to_have_text(re.compile(r"exact_match\s*1\s*100.0%"))
     expect(page.locator("h1")).to_have_text("wordy trial 1")
-    page.keyboard.type("n<i>wordy, but right\nrw")
+    page.keyboard.type("n<i>wordy, but right\nj")
+    expect(page.locator("#note")).to_have_value("")
+    page.keyboard.type("krw")
 
     expect(page.locator("#agreement tbody tr").first).to_have_text(re.compile(r"exact_match\s*3\s*66.7%\s*0\s*1"))
     expect(page.locator("#disputes li")).to_have_text(
@@ -148,10 +150,20 @@ def test_a_mark_keeps_tool_calls_and_lapses_when_the_question_changes(project, v
     )
 
     assert re.search(r"tool_calls +1 +100.0%", project.cli("check").output)
-    project.run()
     written = project.cli("reviews")
     assert [(each["task"], each["note"]) for each in yaml.safe_load(written.stdout)] == [("a", "***")]
     assert "left out 1 mark" in written.stderr
+
+
+def test_a_conversations_marks_measure_its_graders_and_are_no_examples(project, viewer):
+    project.suite([{"id": "a", "turns": [{"prompt": "no", "expected": {"text": "yes"}}, {"prompt": "bye"}]}])
+    project.run()
+
+    mark(viewer, last_id(project), 0, False)
+
+    assert "100.0%" in httpx.get(f"{viewer}/runs/{last_id(project)}/agreement").text
+    assert "left out 1 mark" in project.cli("reviews").stderr
+    assert project.cli("check").exit_code == 0
 
 
 @given(st.text() | st.sampled_from(["1.10", "1e3", "null", "$${A}", "${A:-b}", " a\r\n b ", "!x"]))

@@ -1,6 +1,6 @@
 # Does a model pick the right tool of your MCP server, from its name and description?
 #
-#   pip install 'pytest-agenteval[mcp]'
+#   pip install '.[mcp]'
 #   pytest example_suites/mcp_server
 #
 # Then make cancel_order's description in server.py vague, such as "Update a record.", and see a task fail.

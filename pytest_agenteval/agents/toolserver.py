@@ -7,7 +7,7 @@ import contextvars
 import tempfile
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import IO, Any, TextIO, cast
 
 import httpx2
 import mcp
@@ -37,7 +37,7 @@ class ToolServer:
         self._tools.set_running_or_notify_cancel()  # many trials wait for it, and none may cancel it
         self._client: mcp.Client | None = None
         self._task: asyncio.Task[Any] | None = None
-        self._stderr = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115
+        self._stderr: IO[str] = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115
         # In a new context, or the server's logs would all be kept with the trial that happened to start it.
         contextvars.Context().run(loop.start, self._serve())
 
@@ -71,7 +71,7 @@ class ToolServer:
     async def _serve(self) -> None:
         self._task = asyncio.current_task()
         try:
-            async with asyncio.timeout(START_SECONDS) as starting, self._connected(self._stderr) as self._client:
+            async with asyncio.timeout(START_SECONDS) as starting, self._connected() as self._client:
                 self._tools.set_result(await self._list(self._client))
                 starting.reschedule(None)
                 # Being cancelled here is the signal to stop, after which the SDK ends the server in its own way.
@@ -82,7 +82,7 @@ class ToolServer:
                 self._tools.set_exception(FatalError(self._trouble("could not start", error)))
 
     @contextlib.asynccontextmanager
-    async def _connected(self, stderr: TextIO) -> AsyncIterator[mcp.Client]:
+    async def _connected(self) -> AsyncIterator[mcp.Client]:
         spec = self._spec
         async with contextlib.AsyncExitStack() as stack:
             if spec.url is not None:
@@ -93,7 +93,7 @@ class ToolServer:
                 command, *args = spec.argv(self._base_dir)
                 env, cwd = process.environment(self._workspace, spec.env), self._workspace or self._base_dir
                 parameters = mcp.StdioServerParameters(command=command, args=args, env=env, cwd=cwd)
-                transport = mcp.stdio_client(parameters, stderr)
+                transport = mcp.stdio_client(parameters, cast(TextIO, self._stderr))
             yield await stack.enter_async_context(mcp.Client(transport))
 
     async def _list(self, client: mcp.Client) -> list[ToolSpec]:

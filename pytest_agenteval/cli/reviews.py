@@ -14,7 +14,9 @@ from pytest_agenteval.storage.marks import Mark, examples_for, marks_of, questio
 from pytest_agenteval.storage.store import EmptyStore, Store, StoreError
 from pytest_agenteval.suite.examples import examples_text, read_examples, without_repeats
 from pytest_agenteval.suite.job import Job
-from pytest_agenteval.suite.load import Suite
+from pytest_agenteval.suite.load import Suite, read_tasks
+from pytest_agenteval.suite.problems import Problems
+from pytest_agenteval.suite.shown import TaskRecords
 from pytest_agenteval.support.text import plural, some
 
 
@@ -32,13 +34,13 @@ def reviews_command(config: str | None, db: str | None, output: str | None) -> N
         raise EvalError("no trial has been marked yet. Open `agent-eval view`, choose a run, and then Review")
     # A teammate's examples are in the file, and not in this machine's store.
     examples = read_examples([Path(output).absolute()]) if output and Path(output).is_file() else {}
-    asked = _latest_questions(archive, suite, {mark.task_id for mark in marks.values()})
-    current = [each for each in marks.values() if each.is_example and asked.get(each.task_id) in (None, each.question)]
+    asked = _questions_of(archive.suite) if archive.suite else {each.task_id: each.question for each in marks.values()}
+    current = [each for each in marks.values() if each.is_example and asked.get(each.task_id) == each.question]
     for mark in sorted(current, key=lambda mark: mark.marked_at):
         examples[mark.task_id] = without_repeats([*examples.get(mark.task_id, ()), mark.example])
     save(output, [examples_text(examples)])
     if left_out := len(marks) - len(current):
-        why = "their tasks have changed, or are test functions, or have a workspace or a setup"
+        why = "their tasks have changed, or are test functions or conversations, or have a workspace or a setup"
         click.echo(f"left out {plural(left_out, 'mark')}: {why}", err=True)
 
 
@@ -68,13 +70,12 @@ class KnownVerdicts:
             yield f"warning: example_files has examples of tasks that the suite lacks: {some(strays)}", "yellow"
 
 
-def _latest_questions(archive: Archive, suite: str, ids: set[str]) -> dict[str, str]:
-    """A digest of what each of these tasks asked when it last ran."""
-    found: dict[str, str] = {}
-    for run in (run for run in archive.runs if run.batch and run.header.suite_name == suite):
-        if archive.store and (wanted := ids - found.keys()):
-            found |= {t["id"]: question_digest(t) for t in archive.store.tasks(run.header.id) if t["id"] in wanted}
-    return found
+def _questions_of(suite: Suite) -> dict[str, str]:
+    """A digest of what each task asks today."""
+    read_tasks(suite, problems := Problems())
+    problems.raise_any()
+    records = TaskRecords(suite.base_dir, suite.base_dir)
+    return {task_id: question_digest(records.of(entry)) for task_id, entry in suite.entries.items()}
 
 
 def _marks_at(path: Path | None, suite: str) -> dict[str, Mark]:

@@ -1,6 +1,5 @@
 """`init` and `schema`."""
 
-import shlex
 from importlib.resources import files
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from pytest_agenteval.cli.archive import save
 from pytest_agenteval.plugin.builtin import pytest_agenteval_agents, pytest_agenteval_graders
 from pytest_agenteval.suite.schema import schemas
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.system import command_line
 
 STARTER = ("eval.yaml", "tasks/sample.yaml", "sample_agent.py")
 PYTHON_STARTER = ("python/eval.yaml", "python/test_sample.py", "sample_agent.py")
@@ -28,7 +28,7 @@ def init_command(folder: Path, in_python: bool) -> None:
             save(str(folder / name), [(files("pytest_agenteval.cli") / "starter" / source).read_bytes()])
     _write_schemas(folder / "schemas")
     command = ["pytest", folder] if in_python else ["agent-eval", "run", "-c", folder / "eval.yaml"]
-    click.echo(f"\nRun it with: {shlex.join(map(str, command))}")
+    click.echo(f"\nRun it with: {command_line([*map(str, command)])}")
     click.echo("So that a plain `pytest` makes no paid call, add to pytest's settings: agenteval_mode = explicit")
 
 

@@ -3,13 +3,11 @@ import json
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rich.cells import cell_len
-
 from pytest_agenteval.records.fields import Words
 from pytest_agenteval.records.output import AgentOutput, Grade, ToolCall
 from pytest_agenteval.records.task import ExpectedCall, Task
 from pytest_agenteval.support.jsondata import matches
-from pytest_agenteval.support.text import plural
+from pytest_agenteval.support.text import plural, width_of
 
 Fits = list[list[bool]]  # for each expected call, which actual calls would satisfy it
 
@@ -131,5 +129,5 @@ def _in_order(fits: Fits) -> dict[int, int]:
 
 
 def _side_by_side(rows: list[tuple[str, str, str]]) -> str:
-    width = min(max(cell_len(want) for _, want, _ in rows), 60)
-    return "\n".join(f"{mark:<9} {want}{' ' * (width - cell_len(want))}  {got}" for mark, want, got in rows)
+    width = min(max(width_of(want) for _, want, _ in rows), 60)
+    return "\n".join(f"{mark:<9} {want}{' ' * (width - width_of(want))}  {got}" for mark, want, got in rows)

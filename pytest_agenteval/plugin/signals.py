@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ import pytest
 # comes later finds it stuck in something else, such as a fixture's teardown, and interrupts that.
 QUIET_SECONDS = 2.0
 DEFAULTS: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+if sys.platform == "win32":  # where nothing sends SIGTERM, and CI cancels a job with Ctrl-Break
+    DEFAULTS[signal.SIGBREAK] = signal.SIG_DFL
 _SIGNALS = pytest.StashKey["Signals"]()
 
 

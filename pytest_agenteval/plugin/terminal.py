@@ -1,6 +1,5 @@
 """Our part of pytest's terminal summary."""
 
-import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterable
@@ -20,6 +19,7 @@ from pytest_agenteval.reports.terminal import TONES, Line, Page
 from pytest_agenteval.reports.wording import verdict
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor
+from pytest_agenteval.support.system import command_line
 from pytest_agenteval.support.text import percent, plural
 
 NAMES_SUITE = ("-c", "--config", "--agenteval-config")
@@ -104,4 +104,4 @@ def _resume_command(run: Run, config: pytest.Config, *, name_suite: bool) -> str
     if name_suite:
         added.append(f"--agenteval-config={relative(config.rootpath / run.plan.path)}")
     end = words.index("--") if "--" in words else len(words)
-    return shlex.join([*words[:end], *added, *words[end:]])
+    return command_line([*words[:end], *added, *words[end:]])

@@ -1,7 +1,6 @@
 """What the page's script is given of a run's tasks: a short row for each, and the details of one that is opened."""
 
 import contextlib
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import Any
@@ -16,6 +15,7 @@ from pytest_agenteval.reports import diff, wording
 from pytest_agenteval.reports.safe import visible
 from pytest_agenteval.suite.peek import IMPLICIT, SUITE_NAMES
 from pytest_agenteval.support import jsondata
+from pytest_agenteval.support.system import command_line
 from pytest_agenteval.support.text import clip, dollars, duration, plural
 
 Json = dict[str, Any]
@@ -108,7 +108,7 @@ def rerun_command(header: RunHeader, task: Json) -> str:
     is_found = suite.name == IMPLICIT or (
         suite.name in SUITE_NAMES and PurePosixPath(task["file"]).is_relative_to(suite.parent)
     )
-    return shlex.join(["pytest", node, *([] if is_found else [f"--agenteval-config={suite}"])])
+    return command_line(["pytest", node, *([] if is_found else [f"--agenteval-config={suite}"])])
 
 
 def trial_details(task: TaskResult, trial: Trial) -> Json:

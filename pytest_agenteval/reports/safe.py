@@ -1,9 +1,10 @@
 """Replies are untrusted. This is how their text gets into a terminal or a CI log, and stays text."""
 
+import itertools
 import re
 from collections.abc import Sequence
 
-from rich.cells import cell_len, set_cell_size
+from pytest_agenteval.support.text import width_of
 
 # Control characters, line separators, direction overrides, and what neither UTF-8 nor XML can hold.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -24,13 +25,16 @@ def one_line(text: str) -> str:
 
 
 def fit(text: str, width: int) -> str:
-    return text if cell_len(text) <= width else set_cell_size(text, max(width - 3, 1)).rstrip() + "..."
+    if width_of(text) <= width:
+        return text
+    ends = itertools.takewhile(lambda end: end <= max(width - 3, 1), itertools.accumulate(map(width_of, text)))
+    return text[: len(list(ends))].rstrip() + "..."
 
 
 def table(rows: Sequence[Sequence[str]], align: str, width: int) -> list[str]:
     """Lines up columns, Chinese too. `align` has for each `>` (right), `=` (left) or `<` (left, may shrink)."""
     cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
     flexible = [index for index, side in enumerate(align) if side == "<"]
     for index in flexible:
         widths[index] = min(widths[index], width)
@@ -39,6 +43,6 @@ def table(rows: Sequence[Sequence[str]], align: str, width: int) -> list[str]:
 
     def padded(cell: str, size: int, side: str) -> str:
         cell = fit(cell, size)
-        return " " * (size - cell_len(cell)) + cell if side == ">" else cell + " " * (size - cell_len(cell))
+        return " " * (size - width_of(cell)) + cell if side == ">" else cell + " " * (size - width_of(cell))
 
     return ["  ".join(map(padded, row, widths, align)).rstrip() for row in cells]

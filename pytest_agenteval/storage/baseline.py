@@ -1,6 +1,5 @@
 """Baselines: the passes and trials of each task, a line each, so that a change to one reads well in a diff."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from pytest_agenteval.storage.reportfile import BASELINE_VERSION, MALFORMED, rea
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.placeholders import fill_named
+from pytest_agenteval.support.system import command_line
 
 
 def baseline_text(run: RunResult) -> bytes:
@@ -37,7 +37,7 @@ def baseline_at(path: Path, agent_name: str) -> Baseline:
             raise EvalError(f"{relative(own)} is of the agent {author!r}")
     except EvalError as error:
         agent = ["--agent", agent_name] if agent_name else []
-        command = shlex.join(["agent-eval", "baseline", "last", *agent, "-o", relative(own)])
+        command = command_line(["agent-eval", "baseline", "last", *agent, "-o", relative(own)])
         return f"no usable baseline: {error}. Make one from a good run: {command}"
     # One file for all agents may be meant: it holds each to the standard of the one in use.
     remark = f"this baseline is of the agent {author!r}. Put {{{{.Agent}}}} in its path to give {agent_name!r} its own"

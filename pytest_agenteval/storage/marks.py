@@ -23,7 +23,7 @@ class Mark:
     is_right: bool
     note: str
     reply: Json
-    is_example: bool  # whether the reply alone can be graded again
+    is_example: bool  # whether this one reply is all that its graders need
     marked_at: str
 
     @classmethod
@@ -35,7 +35,7 @@ class Mark:
             is_right=is_right,
             note=note,
             reply={"output": output["text"]} | {key: output[key] for key in ("tool_calls", "metadata") if output[key]},
-            is_example=not any(map(task.get, ("is_test", *UNSEEN_STATE))),
+            is_example=not any(map(task.get, ("is_test", "turns", "user", *UNSEEN_STATE))),
             marked_at=now(),
         )
 

@@ -18,9 +18,10 @@ from pytest_agenteval.suite.load import Entry, Suite, watched_files
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.rows import lined
 from pytest_agenteval.suite.settings import AgentSpec
+from pytest_agenteval.suite.shown import TaskRecords
 from pytest_agenteval.suite.testjob import TestCode, TestJob
 from pytest_agenteval.support import jsondata
-from pytest_agenteval.support.files import file_digest, relative
+from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.redact import Redactor, public, secrets_in, secrets_in_dotenv
 from pytest_agenteval.support.targets import Function
 from pytest_agenteval.support.text import suggest
@@ -38,9 +39,7 @@ class Builder:
         self._setups: dict[str, Function | None] = {}
         self._tests: dict[tuple[Path, ...], Component] = {}
         self._asked_for: dict[str, Grader] = {}
-        self._shown: dict[int, dict[str, Any]] = {}
-        self._shown_files: dict[Path, dict[str, str]] = {}
-        self._file_names: dict[Path, str] = {}
+        self.record = TaskRecords(suite.base_dir, rootdir).of
 
     def validate(self, entries: Iterable[Entry]) -> None:
         """Check settings. None of the user's code runs, unless there are mistakes to tell anyway."""
@@ -114,21 +113,6 @@ class Builder:
     @property
     def asked_for(self) -> list[Component]:
         return [grader.component for grader in self._asked_for.values()]
-
-    def record(self, entry: Entry) -> dict[str, Any]:
-        """A task as reports show it."""
-        task, (file, line, _) = entry.task, entry.place
-        record = jsondata.dump(task, exclude_defaults=True, exclude={"graders", "examples"})
-        record["graders"] = [self._show(spec) for spec in task.graders]
-        for shown, turn in zip(record.get("turns", ()), task.turns, strict=True):
-            shown["graders"] = [self._show(spec) for spec in turn.graders]
-        if task.input.files:
-            record["input"]["files"] = [self._show_file(path) for path in task.input.files]
-        if entry.code:
-            record["is_test"] = True
-        if file not in self._file_names:
-            self._file_names[file] = relative(file, self._rootdir)
-        return {"id": task.id, "name": task.name, **record, "file": self._file_names[file], "line": line}
 
     @cached_property
     def redactor(self) -> Redactor:
@@ -246,22 +230,6 @@ class Builder:
                 self.problems.add(place, f"setup: {error}")
                 self._setups[target] = None
         return self._setups[target]
-
-    def _show_file(self, path: Path) -> dict[str, str]:
-        """With a digest, through which its bytes count for the cache, for resuming and for baselines."""
-        if path not in self._shown_files:
-            self._shown_files[path] = {"path": relative(path, self.suite.base_dir), "sha256": file_digest(path)}
-        return self._shown_files[path]
-
-    def _show(self, spec: GraderSpec) -> dict[str, Any]:
-        if id(spec) not in self._shown:
-            optional = {"name": spec.name, "negate": spec.negate, "config": public(spec.config)}
-            self._shown[id(spec)] = {
-                "type": spec.type,
-                "weight": spec.weight,
-                **{k: v for k, v in optional.items() if v},
-            }
-        return self._shown[id(spec)]
 
 
 def _over(config: dict[str, Any], judge: dict[str, Any], place: Place) -> dict[str, Any]:

@@ -1,11 +1,15 @@
 """Writing and fingerprinting files."""
 
+import contextlib
 import hashlib
 import os
+import time
 import uuid
 from collections.abc import Iterable
 from contextvars import ContextVar
 from pathlib import Path
+
+from pytest_agenteval.support import system
 
 # Set to get the digests under which version 1 stored replies and trials.
 line_ends_count = ContextVar("agenteval_line_ends_count", default=False)
@@ -18,6 +22,12 @@ def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
     try:
         with draft.open("wb") as file:
             file.writelines(chunks)
+        # Windows refuses while a reader or a virus scanner has the old file open, which is seldom for long.
+        for pause in (0.01, 0.05, 0.25) if system.IS_WINDOWS else ():
+            with contextlib.suppress(PermissionError):
+                draft.replace(path)
+                return
+            time.sleep(pause)
         draft.replace(path)
     except BaseException:
         draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
 """Makes, fills and removes the folders that serve as workspaces."""
 
 import asyncio
+import contextlib
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pytest_agenteval.records.errors import EvalError
+from pytest_agenteval.support import system
 from pytest_agenteval.support.files import file_digest, relative
 from pytest_agenteval.support.jsondata import digest
 
@@ -54,10 +56,7 @@ def write_files(files: dict[str, str], workspace: Path) -> None:
 
 
 def remove(workspace: Path) -> None:
-    for folder, names, _ in os.walk(workspace):
-        for path in (Path(folder, name) for name in names):
-            if not path.is_symlink():
-                path.chmod(stat.S_IRWXU)  # tools leave read-only folders behind
+    _make_removable(workspace)
     shutil.rmtree(workspace, ignore_errors=True)
 
 
@@ -74,7 +73,17 @@ def _contents(folder: Path) -> Iterator[Path]:
                 yield from _contents(path)
 
 
+def _make_removable(path: Path) -> None:
+    """Tools leave read-only folders behind. On Windows, a read-only file cannot be removed either."""
+    with contextlib.suppress(OSError):
+        if not path.is_symlink() and (path.is_dir() or system.IS_WINDOWS):
+            path.chmod(stat.S_IRWXU)
+            for each in path.iterdir() if path.is_dir() else ():
+                _make_removable(each)
+
+
 def _clear(path: Path) -> None:
+    _make_removable(path)
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:

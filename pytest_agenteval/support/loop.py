@@ -7,6 +7,7 @@ neither delays a trial or trips its timeout.
 import asyncio
 import concurrent.futures
 import contextlib
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
@@ -20,7 +21,11 @@ class BackgroundLoop:
     """Users' coroutines run on it too, so it outlives whatever they do to it."""
 
     def __init__(self) -> None:
-        self._loop = asyncio.new_event_loop()
+        self._loop: asyncio.AbstractEventLoop
+        if sys.platform == "win32":  # some libraries make another kind the default, which cannot start a program
+            self._loop = asyncio.ProactorEventLoop()
+        else:
+            self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(_DaemonThreads())
         self._closing = False
         self._thread = threading.Thread(target=self._serve, name="agenteval", daemon=True)

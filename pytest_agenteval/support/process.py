@@ -4,8 +4,6 @@ import asyncio
 import contextlib
 import errno
 import os
-import signal
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ from typing import Any, cast
 
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.errors import EvalError, FatalError
+from pytest_agenteval.support import system
 
 # How long output may keep coming after the program has exited, from children that share its pipes.
 LINGER_SECONDS = 0.5
@@ -66,7 +65,9 @@ async def run(
 
     What the program leaves running is ended too, unless `keep_children`: a hook may start a server.
     """
-    transport, output = await _start(command, cwd=cwd, env=env, start_new_session=True)
+    env = environment(None, {}) if env is None else env
+    command = command if isinstance(command, str) else system.located(command, cwd, env)
+    transport, output = await _start(command, cwd=cwd, env=env, **system.OWN_GROUP)
     leave_running = False
     try:
         pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
@@ -110,11 +111,9 @@ async def _briefly(event: asyncio.Event) -> None:
 
 async def _end(transport: asyncio.SubprocessTransport, output: _Output) -> None:
     try:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if sys.platform == "win32":  # no process groups: only the program itself is ended
-                transport.kill()
-            else:
-                os.killpg(transport.get_pid(), signal.SIGKILL)
+        # On Windows children are found through their parent, whose id may be another program's once it has exited.
+        if not (system.IS_WINDOWS and output.exited.is_set()):
+            system.kill_tree(transport.get_pid())
         await _briefly(output.exited)
     finally:
         transport.close()
@@ -134,4 +133,5 @@ def environment(workspace: Path | None, extra: Mapping[str, str]) -> dict[str, s
         # A pytest that runs in the workspace must not take itself for part of this session.
         inherited = {name: value for name, value in inherited.items() if not name.startswith("PYTEST_")}
         inherited["AGENTEVAL_WORKSPACE"] = str(workspace)
-    return {**inherited, **extra}
+    # We write and read UTF-8, and a Python program would otherwise use the locale's encoding on its pipes.
+    return {"PYTHONIOENCODING": "utf-8", **inherited, **extra}

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 
@@ -57,3 +58,11 @@ def without_ids(message: str) -> str:
 def label_form(label: str) -> str:
     """The same for `Not spam` and `not_spam`."""
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", label.strip()).lower()
+
+
+def width_of(text: str) -> int:
+    """In a terminal's columns. Chinese and emoji take two, and an accent that combines takes none."""
+    if text.isascii():
+        return len(text)
+    visible = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in visible)

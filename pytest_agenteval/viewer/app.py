@@ -131,6 +131,7 @@ def history_page(visit: Visit) -> Response:
             if not run.summary
         },
         trend_charts=trends.charts_of(runs[::-1]),
+        earlier=trends.yardsticks(runs[::-1]),
         columns=columns,
         grid=grid,
         page=page,
@@ -166,7 +167,11 @@ def review_page(visit: Visit) -> Response:
 
 
 def agreement_part(visit: Visit) -> Response:
-    return _page("agreement.html", review=review_of(visit.run, marks_of(visit.store, visit.run.header.suite_name)))
+    return _page(
+        "agreement.html",
+        header=visit.run.header,
+        review=review_of(visit.run, marks_of(visit.store, visit.run.header.suite_name)),
+    )
 
 
 def task_details(visit: Visit) -> Response:

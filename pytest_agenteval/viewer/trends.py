@@ -75,9 +75,22 @@ def _round_up(value: float) -> float:
     return next(nice * scale for nice in (1, 2, 4, 6, 10) if nice * scale >= value)
 
 
+def yardsticks(runs: Sequence[StoredRun]) -> dict[str, str]:
+    """For each of these runs, which are oldest first, the id of the last before it that ran the whole suite."""
+    found, last = {}, ""
+    for run in runs:
+        found[run.header.id] = last
+        if run.status == "complete" and run.summary and not run.summary.partial:
+            last = run.header.id
+    return found
+
+
 def grid_of(store: Store, runs: Sequence[StoredRun], page: int) -> tuple[list[GridRow], int]:
     """A page of rows for these runs, which are oldest first, and how many rows there are. The news comes first."""
     columns = [store.counts(run.header.id) for run in runs]
+    for run, counts in zip(runs, columns, strict=True):
+        for task_id in run.summary.skipped_tasks if run.summary else ():
+            counts.pop(task_id, None)  # one that is expected to fail has trials all the same
     letters: dict[str, str] = {}
     for counts in columns:
         for task_id, each in counts.items():
@@ -109,7 +122,7 @@ def _story(letters: str) -> tuple[tuple[int, int], str]:
     last, length = spells[-1]
     if last == "f" and len(spells) > 1 and (len(spells) == 2 or length > 2):
         return (0, length), "broke"
-    if last == "p" and len(spells) > 1 and spells[0][0] == "f" and len(spells) == 2:
+    if last == "p" and (re.fullmatch("f+p+", known) or re.fullmatch("p+ff+p+", known)):
         return (4, length), "fixed"
     if "m" in known or len(spells) > 2:
         return (1, -len(spells)), "flaky"

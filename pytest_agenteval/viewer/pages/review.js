@@ -5,10 +5,11 @@ class Reviewer {
   constructor(source) {
     this.source = source;
     this.rows = JSON.parse(byId("rows").textContent).rows.map(rowOf);
+    this.drafts = new Map(); // notes that have no mark yet, by their place in the queue
     this.work = Promise.resolve();
     const actions = {
-      previous: () => this.leave(-1),
-      next: () => this.leave(1),
+      previous: () => this.move(-1),
+      next: () => this.move(1),
       right: () => this.mark(true),
       wrong: () => this.mark(false),
       unmark: () => this.mark(null),
@@ -24,7 +25,7 @@ class Reviewer {
         byId("note").focus();
       } else if (Object.hasOwn(keys, event.key) && !event.repeat) this.inTurn(actions[keys[event.key]]);
     });
-    byId("note").addEventListener("input", () => (this.isNoteNew = true));
+    byId("note").addEventListener("input", () => this.drafts.set(this.queue[this.at], byId("note").value));
     byId("note").addEventListener("change", () => this.inTurn(() => this.given && this.save(this.given.right)));
     byId("which").addEventListener("change", (event) => {
       event.target.blur();
@@ -58,6 +59,7 @@ class Reviewer {
     byId("shown-trial").replaceChildren(...[title, facts, ...taskParts(details, this.source.pictureAt), ...trialParts(shown)].filter(Boolean));
     this.canMark = details.markable.includes(number);
     for (const control of byId("marking").querySelectorAll("button, input")) control.disabled = !this.canMark;
+    byId("question").textContent = this.canMark ? "Is this reply right?" : "This trial has no reply to mark.";
     this.showMark(details.marks[number]);
   }
 
@@ -65,8 +67,7 @@ class Reviewer {
     this.given = given;
     byId("right").ariaPressed = String(given?.right === true);
     byId("wrong").ariaPressed = String(given?.right === false);
-    // A note that was begun while this trial loaded is meant for it.
-    if (!this.isNoteNew) byId("note").value = given?.note ?? "";
+    byId("note").value = this.drafts.get(this.queue[this.at]) ?? given?.note ?? "";
   }
 
   async showAgreement() {
@@ -74,14 +75,9 @@ class Reviewer {
     byId("agreement").innerHTML = await (await ask(`${RUN}/agreement`)).text();
   }
 
-  leave(by) {
-    this.isNoteNew = false;
-    return this.move(by);
-  }
-
   move(by) {
     const { row, number } = this.queue[this.at + by] ?? {};
-    if (!row) return;
+    if (!row || !by) return;
     history.pushState(null, "", addressOf({ which: this.which, task: row.id, trial: number }));
     return this.show();
   }
@@ -89,13 +85,18 @@ class Reviewer {
   async mark(right) {
     if (!this.canMark) return;
     await this.save(right);
-    if (right !== null) await this.move(1);
+    if (right === null) return;
+    // The task's other trials may have said the very same, and so have this mark already.
+    const { row } = this.queue[this.at];
+    const { marks } = await this.source.details(row);
+    const step = this.queue.slice(this.at + 1).findIndex((each) => each.row !== row || !marks[each.number]);
+    await this.move(step + 1);
   }
 
   async save(right) {
     const { row, number } = this.queue[this.at];
     const note = byId("note").value;
-    this.isNoteNew = false;
+    this.drafts.delete(this.queue[this.at]);
     await ask(`${RUN}/marks`, { method: "POST", body: JSON.stringify({ position: row.position, trial: number, right, note }) });
     this.showMark(right === null ? undefined : { right, note });
     await this.showAgreement();
