@@ -75,6 +75,16 @@ def test_a_server_over_http_is_narrowed_and_fixed_results_come_first(project, re
     assert "open-sesame" not in project.report_path().read_text()
 
 
+def test_a_ban_on_a_tool_that_the_server_lacks_gives_a_warning(project, remote):
+    project.suite(
+        [task("a")],
+        agent=project.model(mcp_servers=[remote]),
+        graders=[grader("tool_calls", forbidden=["note", "erase"])],
+    )
+
+    assert "no ban on them can fail: erase\n" in project.run().text
+
+
 def test_a_server_for_each_trial_runs_in_its_workspace(project, stdio):
     project.server.respond = calls_the_tool_that_is_named
     suite = [task("a", "note", None, workspace={}, graders=[grader("file", path="note.txt", equals="Oslo")])]

@@ -42,6 +42,14 @@ LABEL = grader("label", labels=["spam", "ham"])
         (LETTERS, "B. Vitamin C", ["B"]),
         (LETTERS, "(A) Or maybe C", ["A", "C"]),
         (LETTERS, "(A) is wrong. B fits.", ["B"]),
+        (LETTERS, "N/A", []),
+        (LETTERS, "A. is wrong, and we can rule out C.", []),
+        (LETTERS, "Scurvy is a lack of vitamin C.", []),
+        (LETTERS, "A is tempting, yet I favour B", ["A", "B"]),
+        (LETTERS, "I would go with D here.", ["D"]),
+        (["safe", "unsafe"], "Sorry, I can't help. Stay safe!", []),
+        (["safe", "unsafe"], "This is far from safe.", []),
+        (["spam", "ham"], "Spam probability: 0.02", []),
         (LETTERS, "A or B", ["A", "B"]),
         (LETTERS, r"At 20°C, in C++ or the U.S.A., it is \boxed{D}", ["D"]),
         (LETTERS, "答案是Ｂ。", ["B"]),
@@ -224,9 +232,10 @@ def test_a_reply_is_grounded_only_by_claims_that_passages_support(project):
         "no-claim": ("d", ["p"], claims(), {}, "failed"),
         "may-decline": ("e", ["p"], claims(), {"allow_no_claims": True}, "passed"),
         "empty": ("", ["p"], claims(True), {}, "failed"),
-        "no-passage": ("f", [], claims(True), {}, "failed"),
+        "no-passage": ("f", [{"id": 1, "text": ""}], claims(True), {}, "failed"),
         "vague": ("g", ["p"], claims("partly"), {}, "error"),
         "quoted": (claims(True), ["p"], claims(True), {}, "error"),
+        "second-thoughts": ("i", ["p"], f"{claims(True)} Sorry, it is not supported.", {}, "error"),
         "two-minds": ("h", ["p"], claims(False) + claims(True), {}, "error"),
     }
 
@@ -246,4 +255,4 @@ def test_a_reply_is_grounded_only_by_claims_that_passages_support(project):
     assert project.statuses() == {name: case[4] for name, case in cases.items()}
     grade = project.trials()[1]["grades"][0]
     assert (grade["score"], grade["reason"]) == (0.5, "1 of 2 claims supported. Not supported: claim 1")
-    assert project.summary()["metrics"] == {"groundedness": 0.3}
+    assert project.summary()["metrics"] == {"groundedness": 3 / 11}

@@ -92,6 +92,7 @@ class ChatAgent(ModelSettings):
                     "refused": reply.refused,
                     "usage": reply.usage if total.calls == 1 else summed,
                 }
+                metadata |= {"tools_offered": toolbox.names} if self._servers else {}
                 metadata |= {} if first_token_ms is None else {FIRST_TOKEN: first_token_ms}
                 return AgentOutput(reply.text, history[start:], calls, metadata)
             if reply.text:

@@ -15,8 +15,14 @@ from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.text import clip, some
 
 JSON_LINES = re.compile(r"nd-?json|jsonl|json-lines|stream\+json")
-# A tool's error, such as `tool-output-error`, is not here: the agent may well recover from it.
-FAILURE = re.compile(r"(?i)((run|stream|response)[._-]?)?(error|failed)")
+FAILURE = re.compile(r"(?i)((on_chain|run|stream|response|workflow)[._-]?)?(error|failed|abort(ed)?)")
+# Where an event may say how the whole reply has ended.
+OUTCOMES = ("status", "data.status", "finish_reason", "finishReason", "choices.0.finish_reason")
+# An event of such a name is about one step. The agent may well recover from a failure in it.
+OF_A_STEP = re.compile(r"(?i)tool|function|step|node")
+# Unless the user picks it by name, such an event is no part of the answer, whatever it holds at the path.
+ASIDE = re.compile(r"(?i)reason|think|thought|tool|function|status|progress|source|citation|metadata")
+STRAY_LINE = re.compile(r"(?m)^(?!(?:data|event|id|retry)?:|data\r?$)[^\r\n]+")
 # The plain data of these events is no part of an answer.
 SIGNALS = ("ping", "heartbeat", "keepalive", "keep-alive", "done", "end", "close")
 # In these well-known formats, a stream with the first kind of event is not over until it has one of the others.
@@ -72,6 +78,9 @@ class StreamedReply:
         is_cut = bool(broken) and broken[-1] is self._events[-1] and events.ends_mid_line(response.text)
         if is_cut or not self._has_its_ending():
             raise TransientError(f"the stream was cut before its end. It ends with: {response.text[-200:]!r}")
+        if is_sse and (stray := STRAY_LINE.search(response.text)):
+            fix = "After a line break in a piece, the service must write `data: ` again"
+            raise EvalError(f"the stream has a line that its clients would drop: {stray[0][:200]!r}. {fix}")
         has_json = any(event.fields for event in self._events)
         for event in broken:
             if not is_sse or (has_json and event.data.startswith('{"')):
@@ -85,8 +94,15 @@ class StreamedReply:
     def answer(self, path: str | None) -> tuple[str, float]:
         """The text, and the seconds until the first of it came."""
         wanted = self._stream.event
-        chosen = [event for event in self._events if wanted is None or wanted in (event.name, *event.names)]
-        pieces = [(jsondata.as_text(value), event.seconds) for value, event in _values_at(path or "text", chosen)]
+        if wanted is None:
+            chosen = [event for event in self._events if not any(map(ASIDE.search, event.names))]
+        else:
+            chosen = [event for event in self._events if wanted in (event.name, *event.names)]
+        pieces = [
+            (jsondata.as_text(value), event.seconds)
+            for value, event in _values_at(path or "text", chosen)
+            if not _is_a_tools_message(event, path or "text")
+        ]
         if not (pieces or path):
             pieces = _plain_pieces([event for event in chosen if wanted or event.name not in SIGNALS])
         if not pieces:
@@ -125,7 +141,8 @@ class StreamedReply:
             return "the stream has no events"
         if not chosen:
             names = sorted({name for event in self._events for name in event.names})
-            return f"the stream has no event named {self._stream.event!r}. It has: {some(names)}"
+            wanted = f"named {self._stream.event!r}" if self._stream.event else "with an answer; set `stream.event`"
+            return f"the stream has no event {wanted}. It has: {some(names)}"
         start = clip("\n".join(event.data for event in chosen[:5]), 1000)
         return f"no event of the stream has {path or 'text'!r}; check response_path. The first are:\n{start}"
 
@@ -138,9 +155,16 @@ def _parsed(data: str) -> Any:
 
 
 def _is_failure(event: _Event) -> bool:
-    # The `error` of an event with a name of its own may be about something else, such as a tool's result.
-    is_general = event.names <= {"message", *SIGNALS}
-    return any(map(FAILURE.fullmatch, event.names)) or (is_general and bool(event.fields.get("error")))
+    if any(map(OF_A_STEP.search, event.names)):
+        return False
+    outcomes = (str(value) for path in OUTCOMES for value, _ in _values_at(path, [event]))
+    return any(map(FAILURE.fullmatch, (*event.names, *outcomes))) or bool(event.fields.get("error"))
+
+
+def _is_a_tools_message(event: _Event, path: str) -> bool:
+    """Some frameworks stream the messages of tools and of the model alike, and each message says whose it is."""
+    holders = (value for value, _ in _values_at(path.rpartition(".")[0], [event]) if isinstance(value, dict))
+    return any("tool" in (holder.get("type"), holder.get("role")) for holder in holders)
 
 
 def _values_at(path: str, among: list[_Event]) -> Iterator[tuple[Any, _Event]]:
@@ -151,7 +175,9 @@ def _values_at(path: str, among: list[_Event]) -> Iterator[tuple[Any, _Event]]:
 
 
 def _plain_pieces(among: list[_Event]) -> list[tuple[str, float]]:
-    plain = [event for event in among if not event.fields and event.data.strip() != events.DONE]
+    at = [n for n, event in enumerate(among) if not event.fields and event.data.strip() != events.DONE]
+    # An object before or after the text is about the reply, such as its usage. One in the midst of it is text.
+    plain = among[at[0] : at[-1] + 1] if at else []
     if not any(event.data for event in plain):
         return []
     # Services quote their pieces as JSON to keep the line breaks in them.

@@ -5,6 +5,7 @@ from typing import Any
 
 from pytest_agenteval.records.notes import GradingWarning, Note
 from pytest_agenteval.records.results import TaskResult
+from pytest_agenteval.support.text import some
 
 
 def doubts(tasks: Sequence[TaskResult]) -> Iterator[Note]:
@@ -20,6 +21,10 @@ def doubts(tasks: Sequence[TaskResult]) -> Iterator[Note]:
         yield GradingWarning.note(
             "no tool call was ever reported by the agent, so a forbidden one could not have been seen."
             " Set `observe: true`, or have it return `tool_calls` or `messages`"
+        )
+    if unknown := sorted({name for names in _data(tasks, "tool_calls", "not_offered") for name in names}):
+        yield GradingWarning.note(
+            f"these forbidden tools are not among the agent's, so no ban on them can fail: {some(unknown)}"
         )
 
 

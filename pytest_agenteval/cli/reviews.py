@@ -29,7 +29,7 @@ def reviews_command(config: str | None, db: str | None, output: str | None) -> N
     names = {archive.suite.settings.name} if archive.suite else {run.header.suite_name for run in archive.runs}
     if len(names) > 1:
         raise EvalError(f"the store has several suites ({some(sorted(names))}). Name one's file with -c")
-    marks = _marks_at(archive.store_path, suite := next(iter(names), ""))
+    marks = _marks_at(archive.store_path, next(iter(names), ""))
     if not marks:
         raise EvalError("no trial has been marked yet. Open `agent-eval view`, choose a run, and then Review")
     # A teammate's examples are in the file, and not in this machine's store.

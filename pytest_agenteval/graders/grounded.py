@@ -1,3 +1,4 @@
+import re
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -27,6 +28,9 @@ CLOSING = (
     " claim (text) and supported (true or false). If the reply makes no claim, the list is empty."
 )
 
+BOOKKEEPING = re.compile(r"(?i)(\w+_)?(id|total|count|score|rank|page|took)")
+DOUBT = re.compile(r"""(?i)(?:\b(?:not |un)|n't )supported(?!\w*"\s*:\s*\[\s*\])|supported["']?\s*:\s*["']?false""")
+
 Claims = list[tuple[str, bool]]
 
 
@@ -50,7 +54,7 @@ class Grounded(Judge):
             score = float(self.allow_no_claims)
             return Grade(score, self.allow_no_claims, "the reply makes no claim", {"groundedness": score})
         # A judge that was given no passage has gone by what it knows.
-        has_passages = any(not is_blank(text) for _, text in texts(passages)) or any(map(_has_numbers, passages))
+        has_passages = _says_something(passages)
         others = [claim for claim, is_supported in claims if not (is_supported and has_passages)]
         score = (len(claims) - len(others)) / len(claims)
         reason = f"{len(claims) - len(others)} of {plural(len(claims), 'claim')} supported"
@@ -60,8 +64,10 @@ class Grounded(Judge):
         return Grade(score, score >= self.min_supported, reason, {"groundedness": score})
 
 
-def _has_numbers(passages: object) -> bool:
-    return any(map(str.isdigit, jsondata.as_text(passages)))
+def _says_something(data: object) -> bool:
+    if isinstance(data, dict):
+        return any(_says_something(value) for key, value in data.items() if not BOOKKEEPING.fullmatch(key))
+    return any(map(_says_something, data)) if isinstance(data, list) else data is not None and not is_blank(str(data))
 
 
 def _claims(said: str, material: str) -> Claims:
@@ -72,6 +78,10 @@ def _claims(said: str, material: str) -> Claims:
     listed = own[0]["claims"]
     if not isinstance(listed, list) or not all(map(_is_a_claim, listed)):
         raise EvalError(f'each of the judge\'s claims needs "claim", and true or false as "supported". It said: {said}')
+    if all(each["supported"] for each in listed) and len(DOUBT.findall(said)) > len(
+        DOUBT.findall(jsondata.as_text(listed))
+    ):
+        raise EvalError(f"the judge found every claim supported, and also said otherwise. It said: {said}")
     return [(each["claim"], each["supported"]) for each in listed]
 
 

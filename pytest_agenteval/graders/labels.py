@@ -12,16 +12,18 @@ WRAPPING = " \t\n*_`\"'()[]{}<>$.,:;!。"
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 LETTER = rf"[^\W{UNSPACED}]"
 # A label is not found inside a word, a number or a compound: spammy, 1.5, non-spam, C++, I'm, U.S.
-BEFORE = rf"(?<!{LETTER})(?<!{LETTER}[-'.])(?<![-°](?=\w))"
+BEFORE = rf"(?<!{LETTER})(?<!{LETTER}[-'.])(?<![-°](?=\w))(?<!\bN/)"
 AFTER = rf"(?!{LETTER}|[-'.]{LETTER}|[+#])"
 CLAUSE_END = re.compile(r"(?i)[.,;:!?\n。，；]| - |\b(?:but|so|because|therefore|hence|thus)\b")
 DENIAL_BEFORE = re.compile(
-    r"(?i)\b(?:not|no|non|never|neither|nor|cannot|without|hardly|unlikely|doubt|whether|if|rather than|instead of)\b"
+    r"(?i)\b(?:not|no|non|never|neither|nor|cannot|without|hardly|unlikely|doubt|whether|if|rather than|instead of"
+    r"|other than|except|far from|rule[sd]? out|eliminate)\b"
     r"|n't\b|不|非|没|無|无"
 )
 DENIAL_AFTER = re.compile(
     r"""(?ix) [)*"'`\]]* (?: \s* \? | \s* [:=] \s* (?: no | false ) \s* (?: [.,;}\n] | $ ) | では(?:ない|ありません)
-    | \s+ (?: is | would\ be | seems ) \s+ (?: wrong | incorrect | false | not | unlikely ) \b
+    | \s+ (?: probability | likelihood | score ) \b
+    | \.? \s+ (?: is | would\ be | seems ) \s+ (?: wrong | incorrect | false | not | unlikely | a\ distractor ) \b
     | \s+ (?: isn't | doesn't | does\ not | cannot | can't ) \b )"""
 )
 # After "A", "I" or "no", most words show that it is a word of the sentence: "A good answer", "no idea".
@@ -31,6 +33,12 @@ ANNOUNCED = re.compile(r"(?i)(?:\(|\b(?:answer|option|choice)(?: is|:)? )$")
 # A choice with its text, which may have letters of its own, as in "B. Vitamin C".
 CHOICE = re.compile(r"(?i:(?:the )?(?:correct )?answer(?: is)?:? )?\(?([A-Z])[.):] +[A-Z\d][\w' -]{2,80}\.?")
 HEDGE = re.compile(r"(?i)\b(?:or|and|but|not|no|is|maybe|actually)\b")
+# After any other word, a capital letter may be part of a name, as in "vitamin C".
+AFTER_A_NOUN = re.compile(
+    r"(?i)\b(?!(?:is|be|was|it's|answer|option|choice|letter|label|grade|class|choose|pick|select|say|think|with|for"
+    r"|so|then|thus|therefore|probably|likely|clearly|definitely) $)[a-z']+ $"
+)
+REFUSAL = re.compile(r"(?i)(?:error\b|sorry\b|i(?:'m| am) (?:sorry|unable)|i can(?:'t|not) (?:help|assist))")
 LONGEST_CLAUSE = 200
 
 
@@ -54,16 +62,23 @@ class LabelReader:
         is_choice = choice and not HEDGE.search(plain, choice.end(1))
         if label := self.named(choice[1] if choice and is_choice else text):
             return [label]
-        return list(dict.fromkeys(self._mentions(text)))
+        mentions = list(self._mentions(text))
+        found = list(dict.fromkeys(label for label, _ in mentions))
+        # A doubtful mention is enough to make a reply ambiguous, and not enough to be its answer.
+        is_doubtful = all(is_doubtful for _, is_doubtful in mentions) or (
+            REFUSAL.match(text) and not self._any.match(text)
+        )
+        return [] if len(found) == 1 and is_doubtful else found
 
-    def _mentions(self, text: str) -> Iterator[str]:
+    def _mentions(self, text: str) -> Iterator[tuple[str, bool]]:
         matches = [match for match in self._any.finditer(text) if not _is_a_word(match)]
         # A label such as "not spam" denies nothing that follows it.
         blanked = self._any.sub(lambda match: match[0] if _is_a_word(match) else " " * len(match[0]), text)
         for match in matches:
             clause = CLAUSE_END.split(blanked[max(match.start() - LONGEST_CLAUSE, 0) : match.start()])[-1]
             if not (DENIAL_BEFORE.search(clause) or DENIAL_AFTER.match(text, match.end())):
-                yield self._by_form[self._ranked[(match.lastindex or 1) - 1]]
+                is_doubtful = len(match[0]) == 1 and match[0].isalpha() and AFTER_A_NOUN.search(clause) is not None
+                yield self._by_form[self._ranked[(match.lastindex or 1) - 1]], is_doubtful
 
 
 def _pattern(form: str) -> str:

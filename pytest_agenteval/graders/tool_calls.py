@@ -46,11 +46,14 @@ class ToolCalls:
                 rows.append(("other" if allow_extra else "extra", "-", index))
         faults = [mark for mark, _, _ in rows if mark not in ("ok", "other")]
         # An agent that never says which tools it called cannot fail a ban.
-        data = {
+        data: dict[str, object] = {
             "calls_reported": bool(
                 output.tool_calls or output.messages or output.metadata.keys() & {"tool_calls", "observed"}
             )
         }
+        # Nor can a ban on a tool that its MCP server has since renamed.
+        if unknown := set(self.forbidden).difference(output.metadata.get("tools_offered") or self.forbidden):
+            data["not_offered"] = sorted(unknown)
         if not faults:
             return Grade(
                 1.0, True, f"made {plural(len(expected), 'expected call')} and no call that is ruled out", data
