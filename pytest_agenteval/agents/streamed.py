@@ -78,7 +78,7 @@ class StreamedReply:
         is_cut = bool(broken) and broken[-1] is self._events[-1] and events.ends_mid_line(response.text)
         if is_cut or not self._has_its_ending():
             raise TransientError(f"the stream was cut before its end. It ends with: {response.text[-200:]!r}")
-        if is_sse and (stray := STRAY_LINE.search(response.text)):
+        if is_sse and (stray := STRAY_LINE.search(response.text.removeprefix("\ufeff"))):
             fix = "After a line break in a piece, the service must write `data: ` again"
             raise EvalError(f"the stream has a line that its clients would drop: {stray[0][:200]!r}. {fix}")
         has_json = any(event.fields for event in self._events)
