@@ -22,7 +22,9 @@ lint: .venv/.installed-lint
 	$(BIN)/lint-imports
 
 bench: .venv/.installed-bench
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(PYTHON) -m venv .venv/plain
+	.venv/plain/bin/python -m pip install --quiet .
+	BENCH_PYTHON=$(CURDIR)/.venv/plain/bin/python $(BIN)/python -m benchmarks $(ONLY)
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,7 @@ import statistics
 import sys
 from functools import partial
 
-from benchmarks.tools import HERE, OURS, PYTEST, in_turns, project, server, summary, timed
+from benchmarks.tools import HERE, OURS, WITHOUT_US, in_turns, project, server, summary, timed
 
 
 def concurrency():
@@ -117,7 +117,7 @@ def idle():
             (folder / name).unlink()
         for n in range(20):
             (folder / f"test_{n}.py").write_text("".join(f"def test_{m}(): pass\n" for m in range(10)))
-        with_us, without = in_turns([partial(timed, command, folder) for command in (OURS, PYTEST)], 61)
+        with_us, without = in_turns([partial(timed, command, folder) for command in (OURS, WITHOUT_US)], 61)
         extra = with_us.seconds / without.seconds - 1
         yield f"{with_us.seconds:.3f} s with us, {without.seconds:.3f} s without: {extra:+.1%}"
 

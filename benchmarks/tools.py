@@ -15,9 +15,10 @@ from typing import NamedTuple
 import yaml
 
 HERE = Path(__file__).parent
-# Only the plugins that installing us brings: the test environment has a dozen more.
-PYTEST = [sys.executable, "-m", "pytest", "-q", "--disable-plugin-autoload", "-p", "xdist", "-p", "anyio"]
-OURS = [*PYTEST, "-p", "agenteval"]
+# `make bench` names an environment that has only our own install. The one that runs this has the other tools, and with
+# those libraries present, httpx and pytest both take longer to start.
+PYTEST = [os.environ.get("BENCH_PYTHON", sys.executable), "-m", "pytest", "-q"]
+OURS, WITHOUT_US = PYTEST, [*PYTEST, "-p", "no:agenteval"]
 
 
 class Cost(NamedTuple):

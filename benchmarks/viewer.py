@@ -74,6 +74,6 @@ def copy(store, run, task, trial, size):
     for number in range(size * TRIALS):
         name, index = f"sum-{number // TRIALS}", number % TRIALS
         outcome = {"status": "failed", "pass": False} if number % 13 == 0 else {}
-        store.save_trial((header.id, name, index), "", trial | outcome | {"task_id": name, "index": index}, {})
+        store.save(header.id, [("", trial | outcome | {"task_id": name, "index": index})])
     store.finish(header, summarize(header.id, history.load(store, run, quickly=True).tasks), "complete")
     return header.id

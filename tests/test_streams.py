@@ -35,8 +35,8 @@ def sse(*events):
 
 
 def reply_of(*texts, content_type=SSE, **settings):
-    pieces = [Piece(text, float(second)) for second, text in enumerate(texts)]
-    response = Response(200, httpx.Headers({"content-type": content_type}), "".join(texts), pieces)
+    pieces = [Piece(text.encode(), float(second)) for second, text in enumerate(texts)]
+    response = Response(200, httpx.Headers(), content_type, "".join(texts), pieces)
     return StreamedReply(response, Stream(**settings))
 
 
@@ -228,7 +228,7 @@ def test_the_official_sdks_put_the_same_streams_together_in_the_same_way(server)
 
     def ours(api, reply, assemble):
         server.respond = lambda request: as_stream(api, reply)
-        return assemble([Piece(each) for each in as_stream(api, reply).body], True).body
+        return assemble([Piece(bytes([byte])) for byte in as_stream(api, reply).body.encode()], True).body
 
     with openai.OpenAI(base_url=server.url, api_key="k") as client:
         body = ours("completions", servers.chat(text, calls), streams.chat)

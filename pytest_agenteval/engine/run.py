@@ -134,11 +134,8 @@ class Run:
             self._halted, self._stopped_early = f"it stopped early, with {self.outlook.lost} out of reach", True
         if record and record["stopped_run"] and not self._halted:
             self._halt(f"it stopped on an error that no retry can mend: {record['error']}")
-        # Only now that the trial is saved, which bounds what a kill can lose.
-        del self._claims[claim], self._claim_at[held.place]
-        held.over.set()
-        if held.has_slot:
-            self.limits.slots.release()
+        del self._claims[claim]
+        asyncio.get_running_loop().call_soon(self._free, held)
 
     async def recall(self, claim: str, keys: list[str], use_cache: bool) -> Recalled | None:
         held = self._claims.get(claim)  # an observed agent's thread may outlive its trial
@@ -154,7 +151,8 @@ class Run:
         if within_budget and (reason := self.limits.over_budget()):
             self._halt(reason)
             raise EvalError(f"stopped midway: {reason}")
-        self._save_calls()
+        if within_budget or not by_agent:  # this trial has had a reply, which must be safe before it pays for another
+            self._commit()
         return await self.limits.pace(endpoint, by_agent)
 
     def answered(self, claim: str, endpoint: str, cost: float | None, key: str, reply: Json | None) -> None:
@@ -163,8 +161,8 @@ class Run:
             self.limits.spend(cost)
         if reply and self.stored and (held := self._claims.get(claim)):
             with self._lock:
-                self.ledger.hold_call(held.place, key, reply)
-            asyncio.get_running_loop().call_soon(self._save_calls)
+                self.ledger.record_call(held.place, key, reply)
+            asyncio.get_running_loop().call_soon(self._commit)
         if reply and self.cache:
             self.cache.put(key, reply)
 
@@ -225,8 +223,8 @@ class Run:
 
     async def idle(self) -> None:
         """Wait until no trial is in flight."""
-        while self._claims:
-            await next(iter(self._claims.values())).over.wait()
+        while self._claim_at:
+            await next(iter(self._claim_at.values())).over.wait()
 
     def call_off(self, reason: str) -> None:
         """In place of `begin`. It then makes no call."""
@@ -238,7 +236,7 @@ class Run:
 
     def conclude(self, rules: GateRules, baseline: Baseline, *, interrupted: bool, lenient: bool) -> RunResult:
         with self._lock:
-            self._save_calls()
+            self._commit()
             self._concluded = True
         plan, header, ledger = self.plan, self.header, self.ledger
         header.finished_at = now()
@@ -281,8 +279,20 @@ class Run:
         with self._lock:
             if not self._concluded and self.ledger.lose(place, reason):
                 self._cut_short = self._cut_short or f"the task {place[0]!r} was lost: {reason}"
+                self.ledger.commit()
 
-    def _save_calls(self) -> None:
+    def _free(self, held: _Claim) -> None:
+        """A slot is free only once its trial is saved, which bounds what a kill can lose.
+
+        This comes a turn of the loop after the trial's end, so that one commit saves all those that ended together.
+        """
+        self._commit()
+        del self._claim_at[held.place]
+        held.over.set()
+        if held.has_slot:
+            self.limits.slots.release()
+
+    def _commit(self) -> None:
         with self._lock:
             if not self._concluded:
-                self.ledger.save_calls()
+                self.ledger.commit()

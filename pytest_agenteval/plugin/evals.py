@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 from typing import Annotated, Any, NamedTuple
 
 import pytest
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, StrictBool, ValidationError
 
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.errors import EvalError
@@ -20,14 +20,14 @@ from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.targets import is_ours
 from pytest_agenteval.support.text import suggest
 
-ARGUMENTS: dict[str, tuple[TypeAdapter[Any], str]] = {
+ARGUMENTS: dict[str, tuple[Any, str]] = {
     "trials": (
-        TypeAdapter(Annotated[int, Field(ge=1, le=limits.TRIALS_PER_TASK)]),
+        Annotated[int, Field(ge=1, le=limits.TRIALS_PER_TASK, strict=True)],
         f"a whole number from 1 to {limits.TRIALS_PER_TASK:,}",
     ),
-    "min_pass_rate": (TypeAdapter(Annotated[float, Field(ge=0, le=1)]), "a number from 0 to 1, such as 0.8"),
-    "autouse": (TypeAdapter(bool), "True or False"),
-    "observe": (TypeAdapter(bool), "True or False"),
+    "min_pass_rate": (Annotated[float, Field(ge=0, le=1, strict=True)], "a number from 0 to 1, such as 0.8"),
+    "autouse": (StrictBool, "True or False"),
+    "observe": (StrictBool, "True or False"),
 }
 # These say how a test runs, and nothing of what it is about.
 NOT_TAGS = {
@@ -57,7 +57,7 @@ def marker_of(item: pytest.Function) -> Marker:
         if name not in ARGUMENTS:
             raise EvalError(f"unknown argument {name!r}. {suggest(name, ARGUMENTS)}")
         try:
-            ARGUMENTS[name][0].validate_python(value, strict=True)
+            jsondata.load(ARGUMENTS[name][0], value)
         except ValidationError:
             raise EvalError(f"{name} should be {ARGUMENTS[name][1]}, not {value!r}") from None
     if "trials" not in given:

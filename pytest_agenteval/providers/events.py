@@ -13,7 +13,7 @@ SSE = "text/event-stream"
 class Piece(NamedTuple):
     """What one read from the network gave."""
 
-    text: str
+    content: bytes
     seconds: float = 0.0  # since the request was sent
 
 
@@ -34,8 +34,9 @@ def sse_events(pieces: Sequence[Piece]) -> Iterator[Event]:
 
     def arriving() -> Iterator[bytes]:
         nonlocal now
-        for text, now in pieces:  # noqa: B007
-            yield text.encode("utf-8", "replace")
+        for piece in pieces:
+            now = piece.seconds
+            yield piece.content
         yield b"\n\n"
 
     response = httpx.Response(200, headers={"content-type": f"{SSE}; charset=utf-8-sig"}, content=arriving())
@@ -44,11 +45,11 @@ def sse_events(pieces: Sequence[Piece]) -> Iterator[Event]:
 
 
 def json_lines(pieces: Sequence[Piece]) -> Iterator[Event]:
-    unfinished: list[str] = []
-    for text, seconds in (*pieces, *(Piece("\n", last.seconds) for last in pieces[-1:])):
-        *lines, rest = text.split("\n")
+    unfinished: list[bytes] = []
+    for content, seconds in (*pieces, *(Piece(b"\n", last.seconds) for last in pieces[-1:])):
+        *lines, rest = content.split(b"\n")
         for end in lines:
-            if line := "".join([*unfinished, end]).removeprefix("\ufeff").strip():
+            if line := b"".join([*unfinished, end]).decode("utf-8-sig", "replace").strip():
                 yield Event("message", line, seconds)
             unfinished = []
         unfinished.append(rest)

@@ -67,7 +67,7 @@ class Question:
         body: Json = {}
         try:
             if wire and is_sse(content_type, text):
-                body, is_whole, _ = streams.ASSEMBLERS[wire.path]([Piece(text)], has_ended)
+                body, is_whole, _ = streams.ASSEMBLERS[wire.path]([Piece(text.encode("utf-8", "replace"))], has_ended)
             else:
                 body, is_whole = dict(jsondata.parse(text)), True
             is_whole = is_whole and not error_within(body) and (wire is not None or "data" in body)

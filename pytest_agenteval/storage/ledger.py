@@ -27,8 +27,9 @@ class Ledger:
         self.done = self.passed = self.reused = self.reused_calls = 0
         self.spent_on_skipped = NO_USAGE
         self._recorded: set[Place] = set()
-        self._unsaved: dict[Place, Json] = {}  # what the store has refused
-        self._held_calls: dict[Place, dict[str, Json]] = {}
+        self._unsaved: dict[Place, Json] = {}  # until the next commit, or for good if the store refuses them
+        self._new_trials: list[tuple[str, Json]] = []
+        self._new_calls: list[tuple[str, int, str, Json]] = []
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
@@ -60,7 +61,7 @@ class Ledger:
         self._count(record)
         self.reused += 1
         if record is not stored:
-            self._save(record, stored_fingerprint)
+            self._hold(record, stored_fingerprint)
         return record
 
     def record(self, record: Json, fingerprint: str) -> None:
@@ -68,7 +69,7 @@ class Ledger:
             self.spent_on_skipped += jsondata.load(Usage, record["spent"])
         elif (record["task_id"], record["index"]) not in self._recorded:
             self._count(record)
-            self._save(record, fingerprint)
+            self._hold(record, fingerprint)
 
     def lose(self, place: Place, reason: str) -> bool:
         """Record a trial as an error, unless this session has recorded it. Returns whether it did."""
@@ -90,15 +91,17 @@ class Ledger:
             self.passed -= task.passes
             self.spent_on_skipped += sum((trial.spent for trial in task.trials), NO_USAGE)
 
-    def hold_call(self, place: Place, key: str, reply: Json) -> None:
-        """Most trials end right after their last call, and one commit then does for both."""
-        self._held_calls.setdefault(place, {})[key] = reply
+    def record_call(self, place: Place, key: str, reply: Json) -> None:
+        self._new_calls.append((*place, key, reply))
 
-    def save_calls(self) -> None:
-        while self._held_calls:
-            place, calls = self._held_calls.popitem()
+    def commit(self) -> None:
+        """Save what has been recorded. A commit costs about as much for many trials as for one."""
+        trials, calls, self._new_trials, self._new_calls = self._new_trials, self._new_calls, [], []
+        if trials or calls:
             with self.saving():
-                self._store.save_calls((self._run_id, *place), calls)
+                self._store.save(self._run_id, trials, calls)
+                for _, record in trials:
+                    del self._unsaved[record["task_id"], record["index"]]
 
     def call(self, place: Place, key: str) -> Json | None:
         """A reply that this run paid for before it was resumed."""
@@ -143,9 +146,6 @@ class Ledger:
         self.done += 1
         self.passed += record["status"] == "passed"
 
-    def _save(self, record: Json, fingerprint: str) -> None:
-        place = record["task_id"], record["index"]
-        self._unsaved[place] = record
-        with self.saving():
-            self._store.save_trial((self._run_id, *place), fingerprint, record, self._held_calls.pop(place, {}))
-            del self._unsaved[place]
+    def _hold(self, record: Json, fingerprint: str) -> None:
+        self._unsaved[record["task_id"], record["index"]] = record
+        self._new_trials.append((fingerprint, record))

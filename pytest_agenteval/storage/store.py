@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -111,12 +111,19 @@ class Store:
         blobs = [jsondata.encode(jsondata.dump(each)) for each in (header, summary)]
         self._db.execute("UPDATE runs SET state = ?, header = ?, summary = ? WHERE id = ?", (status, *blobs, header.id))
 
-    def save_trial(self, key: TrialKey, fingerprint: str, record: dict[str, Any], calls: Mapping[str, Any]) -> None:
+    def save(
+        self, run_id: str, trials: Iterable[tuple[str, dict[str, Any]]], calls: Iterable[tuple[str, int, str, Any]] = ()
+    ) -> None:
+        """In one commit: trials, each as its fingerprint and record, and calls, each with its trial, key and reply."""
         with self._transaction():
-            self.save_calls(key, calls)
-            row = (*key, fingerprint, jsondata.encode(record))
-            self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", row)
-            self._db.execute(SAVE_FIGURES, (*key, *_figures_of(record)))
+            for *key, reply in calls:
+                row = (run_id, *key, jsondata.encode(reply))
+                self._db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", row)
+            for fingerprint, record in trials:
+                place = run_id, record["task_id"], record["index"]
+                row = (*place, fingerprint, jsondata.encode(record))
+                self._db.execute("INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?, ?)", row)
+                self._db.execute(SAVE_FIGURES, (*place, *_figures_of(record)))
 
     def trial(self, key: TrialKey) -> tuple[str, dict[str, Any]] | None:
         """A trial's fingerprint and record."""
@@ -154,11 +161,6 @@ class Store:
         with self._transaction():
             for table in ("trials", "figures"):
                 self._db.execute(f"DELETE FROM {table} WHERE {OF_TRIAL}", key)
-
-    def save_calls(self, trial: TrialKey, calls: Mapping[str, Any]) -> None:
-        for key, reply in calls.items():
-            row = (*trial, key, jsondata.encode(reply))
-            self._db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?, ?, ?, ?)", row)
 
     def call(self, trial: TrialKey, key: str) -> dict[str, Any] | None:
         row = self._db.execute(f"SELECT reply FROM calls WHERE {OF_TRIAL} AND key = ?", (*trial, key)).fetchone()

@@ -18,7 +18,6 @@ from typing import Any
 from pytest_agenteval.engine.observe.observer import Call, Observer, current
 from pytest_agenteval.providers.exchange import Question
 from pytest_agenteval.providers.failures import retry_after
-from pytest_agenteval.providers.transport import is_sending
 from pytest_agenteval.records.notes import ObserveWarning
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.imports import is_library
@@ -101,7 +100,7 @@ def _async_send(original: Any, library: ModuleType, is_live: Callable[[], bool])
 
 def _look_at(client: Any, request: Any, library: ModuleType) -> tuple[Observer | None, Question | None, str]:
     """Whose model call this is, if it is one, or else why it must not be sent."""
-    api = Question.api_at(request.url.path) if request.method == "POST" and not is_sending() else None
+    api = Question.api_at(request.url.path) if request.method == "POST" else None
     if not api or not isinstance(request.stream, library.ByteStream) or _serves_in_process(client):
         return None, None, ""
     at_work, observer, is_lost = list(_at_work), current.get(None), current not in contextvars.copy_context()

@@ -74,7 +74,6 @@ class Gateway:
         finally:
             for client in self._clients.values():
                 await client.aclose()
-            await self._settings.close()
 
     async def _handle(
         self, scope: Event, receive: Callable[[], Awaitable[Event]], send: Callable[[Event], Awaitable[None]]
@@ -120,7 +119,9 @@ class Gateway:
         prefix = base.raw_path.partition(b"?")[0].rstrip(b"/")
         url = base.copy_with(raw_path=(prefix + path.encode() or b"/") + (b"?" + query if query else b""))
         if origin(base) not in self._clients:
-            self._clients[origin(base)] = self._settings.plain_client(base)
+            self._clients[origin(base)] = httpx.AsyncClient(
+                transport=self._settings.new_transport(base), trust_env=False, timeout=None
+            )
         headers = [(name, value) for name, value in scope["headers"] if name.decode() not in NOT_PASSED_ON]
         current.set(observer)
         try:
