@@ -180,9 +180,9 @@ class Calls:
 
     def _usage(self, request: Request[Any], value: Any, by_agent: bool) -> Usage:
         usage = request.usage(value)
-        if usage.estimated_cost_usd is None and not (by_agent and self.job.agent_spec.has_prices):
-            return replace(usage, estimated_cost_usd=request.price(value))
-        return usage
+        is_priced = usage.estimated_cost_usd is not None or (by_agent and self.job.agent_spec.has_prices)
+        price = None if is_priced else request.price(value)
+        return usage if price is None else replace(usage, estimated_cost_usd=price)
 
     def _count(self, reply: Reply, caller: Component, began: float, *, cached: bool) -> Usage:
         usage, spec, by_agent = reply.usage, self.job.agent_spec, caller is self.job.agent

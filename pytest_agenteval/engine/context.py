@@ -79,7 +79,7 @@ class Context:
         try:
             if is_users and self._thread.has_own_loop:
                 return await self._thread.call(functools.partial(run_on_current_loop, bound))
-            result = bound() if inspect.iscoroutinefunction(bound) else await self._thread.call(bound)
+            result = bound() if inspect.iscoroutinefunction(bound.func) else await self._thread.call(bound)
             if not inspect.isawaitable(result):
                 return result
             return await (watched(result, self._count_blocking) if is_users else result)

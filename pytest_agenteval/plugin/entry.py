@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -9,7 +10,9 @@ from pytest_agenteval.plugin import hookspecs
 from pytest_agenteval.plugin.discovery import Discovery, rewrite_targets_early
 from pytest_agenteval.plugin.options import TRIAL_INDEX, add_options, options_of
 from pytest_agenteval.plugin.xdist import Listener
-from pytest_agenteval.records.evaltrial import EvalTrial
+
+if TYPE_CHECKING:
+    from pytest_agenteval.records.evaltrial import EvalTrial
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -65,10 +68,12 @@ def agenteval_run(pytestconfig: pytest.Config) -> Iterator[None]:
 
 
 @pytest.fixture
-def trial(request: pytest.FixtureRequest) -> EvalTrial:
+def trial(request: pytest.FixtureRequest) -> "EvalTrial":
     """In a test marked `agenteval(trials=...)`: the trial's `index`, `record(output)` and `expect(grader)`."""
     if TRIAL_INDEX not in request.node.stash:
         with contextlib.suppress(pytest.FixtureLookupError):
             return request.getfixturevalue("trial")  # type: ignore[no-any-return]  # another plugin's, under ours
         pytest.fail("`trial` is for evals. Mark this test with @pytest.mark.agenteval(trials=1)", pytrace=False)
+    from pytest_agenteval.records.evaltrial import EvalTrial
+
     return EvalTrial(request.node.stash[TRIAL_INDEX])

@@ -4,10 +4,9 @@ import argparse
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -102,15 +101,14 @@ def add_options(parser: pytest.Parser) -> None:
     parser.addini("agenteval_mode", MODES_HELP, default="run")
 
 
-@dataclass(eq=False)
 class Command:
     """The plugin by which `agent-eval` tells the session that it is in charge."""
 
-    typed: list[str]
+    def __init__(self, typed: list[str]) -> None:
+        self.typed = typed
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(NamedTuple):
     command: list[str] | None  # as the user typed it, if it was `agent-eval`
     config: Path | None
     requires_tasks: bool  # the user asked for an evaluation, so selecting no task must not pass
@@ -137,10 +135,9 @@ class Options:
     mode: str
     keep_workspaces: bool
 
-    def resuming(self, earlier: dict[str, Any], rootdir: Path) -> Self:
+    def resuming(self, earlier: dict[str, Any], rootdir: Path) -> "Options":
         """With the options that a run was started with, wherever this command line gives none."""
-        return replace(
-            self,
+        return self._replace(
             trials=self.trials or earlier["trials"],
             fail_under=earlier["fail_under"] if self.fail_under is None else self.fail_under,
             baseline=self.baseline or (rootdir / earlier["baseline"] if earlier["baseline"] else None),

@@ -98,7 +98,7 @@ class Session:
                 found = earlier.with_its_peers(self._store(self.store_path(base_dir, db)), reference, suite_name)
                 reference = found[0].header.id
             self._sources = {each.header.agent_name: each for each in found}
-            self._options = replace(self._options, regrade=reference)  # a resume must not take another for the last
+            self._options = self._options._replace(regrade=reference)  # a resume must not take another for the last
         return {name: {task.id: task.planned for task in run.tasks} for name, run in self._sources.items()}
 
     def announce(self, announcement: Announcement) -> None:

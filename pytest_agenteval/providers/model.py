@@ -153,9 +153,10 @@ class Model:
 
     def _read(self, body: Json) -> ModelReply:
         try:
-            return replace(self.wire.read(body).with_reasoning_apart(), first_token_ms=body.get(FIRST_TOKEN))
+            reply = self.wire.read(body).with_reasoning_apart()
         except (LookupError, TypeError, AttributeError):
             raise EvalError(f"the reply is not in the API's format: {jsondata.as_text(body)}") from None
+        return replace(reply, first_token_ms=body[FIRST_TOKEN]) if FIRST_TOKEN in body else reply
 
 
 def _parse(response: Response) -> tuple[Json, bool]:

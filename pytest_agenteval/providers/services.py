@@ -56,8 +56,7 @@ def has_price(seller: str | None, model: str) -> bool:
 def price(seller: str | None, model: str, reply: dict[str, Any]) -> float | None:
     """The cost of one call, from the table bundled with genai-prices."""
     reported: Any = reply.get("usage")
-    usage = Usage.of_call(reported)
-    if seller is None or usage.calls_without_usage:
+    if seller is None or (usage := Usage.of_call(reported)).calls_without_usage:
         return None
     import genai_prices  # takes a fifth of a second
 

@@ -20,6 +20,7 @@ from pytest_agenteval.support.files import relative
 BUSY_SECONDS = 30
 TrialKey = tuple[str, str, int]  # run id, task id, trial index
 OF_TRIAL = "run_id = ? AND task_id = ? AND trial_index = ?"
+FIGURE_PATHS = [path.rpartition(".") for path in FIGURES.values()]
 SAVE_FIGURES = f"INSERT OR REPLACE INTO figures VALUES (?, ?, ?{', ?' * len(FIGURES)})"
 
 
@@ -278,11 +279,9 @@ class Store:
         self._db.execute("PRAGMA synchronous = NORMAL")
 
 
-def _figures_of(record: dict[str, Any]) -> Iterator[Any]:
+def _figures_of(record: dict[str, Any]) -> list[Any]:
     """A record from version 0.1, which a resume may save again, lacks some."""
-    for path in FIGURES.values():
-        part, _, key = path.rpartition(".")
-        yield (record[part] if part else record).get(key)
+    return [(record[part] if part else record).get(key) for part, _, key in FIGURE_PATHS]
 
 
 def read_only_uri(path: Path) -> str:

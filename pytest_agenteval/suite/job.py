@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self
 
 from pytest_agenteval.records.task import Expected, GraderSpec, Task
@@ -43,7 +44,7 @@ class Job:
     is_observed: bool = False  # its agent's code always runs, and its model calls are cached one by one
     is_test: ClassVar[bool] = False
 
-    @property
+    @cached_property
     def components(self) -> list[Component]:
         return [self.agent, *(grader.component for grader in self.graders), *filter(None, [self.user])]
 
