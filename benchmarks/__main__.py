@@ -9,6 +9,7 @@ ALL = [
     speed.functions,
     speed.observing,
     speed.peers,
+    speed.repeats,
     speed.cache,
     speed.wide,
     speed.scale,

@@ -1,4 +1,4 @@
-"""The same sums on other tools: python peers.py TOOL URL TASKS CONCURRENCY. It fails unless every sum is right."""
+"""The same sums on other tools: python peers.py TOOL URL TASKS CONCURRENCY TRIALS. One wrong sum fails it."""
 
 import asyncio
 import sys
@@ -8,7 +8,7 @@ def request(number):
     return {"model": "m", "messages": [{"role": "user", "content": f"What is {number} + 7?"}]}
 
 
-async def pydantic_evals(url, tasks, concurrency):
+async def pydantic_evals(url, tasks, concurrency, trials):
     """With the openai package, which under load is quicker than one shared httpx client."""
     from openai import AsyncOpenAI
     from pydantic_evals import Case, Dataset
@@ -21,15 +21,15 @@ async def pydantic_evals(url, tasks, concurrency):
 
     cases = [Case(inputs=number, expected_output=str(number + 7)) for number in range(tasks)]
     dataset = Dataset(name="sums", cases=cases, evaluators=[EqualsExpected()])
-    report = await dataset.evaluate(ask, max_concurrency=concurrency, progress=False)
+    report = await dataset.evaluate(ask, max_concurrency=concurrency, repeat=trials, progress=False)
     return sum(case.assertions["EqualsExpected"].value for case in report.cases)
 
 
-async def bare_asyncio(url, tasks, concurrency):
+async def bare_asyncio(url, tasks, concurrency, trials):
     """No framework, no storage and no report: a loop, and an httpx client for each slot."""
     import httpx
 
-    numbers, certificates = iter(range(tasks)), httpx.create_ssl_context()
+    numbers, certificates = iter(list(range(tasks)) * trials), httpx.create_ssl_context()
 
     async def slot():
         right = 0
@@ -43,5 +43,6 @@ async def bare_asyncio(url, tasks, concurrency):
 
 
 if __name__ == "__main__":
-    tool, url, tasks, concurrency = sys.argv[1:]
-    sys.exit(asyncio.run(globals()[tool](url, int(tasks), int(concurrency))) != int(tasks))
+    tool, url = sys.argv[1:3]
+    tasks, concurrency, trials = map(int, sys.argv[3:])
+    sys.exit(asyncio.run(globals()[tool](url, tasks, concurrency, trials)) != tasks * trials)

@@ -71,21 +71,58 @@ def observing():
         yield f"{plain:.2f} ms a call without, {observed:.2f} ms with: {observed - plain:.2f} ms added"
 
 
+def others(url, *workload):
+    tools = ("pydantic_evals", "bare_asyncio")
+    return [[sys.executable, HERE / "peers.py", tool, url, *map(str, workload)] for tool in tools]
+
+
+def beside(ours, pydantic, bare):
+    ratios = f"{ours.seconds / pydantic.seconds:.2f} x pydantic-evals, {ours.seconds / bare.seconds:.2f} x bare"
+    return f"ours {ours}; pydantic-evals {pydantic}; bare {bare}; {ratios}"
+
+
 def peers():
     """Beside pydantic-evals and a bare asyncio loop."""
-    for name, tasks, latency, slots, rounds in (("W1", 1, 0, 1, 9), ("W2", 1000, 0.2, 50, 3), ("W3", 5000, 0, 50, 5)):
+    for tasks, latency, slots, rounds in ((1, 0, 1, 9), (1000, 0.2, 50, 5), (5000, 0, 50, 5)):
         with server(latency=latency) as api, project(api.url, tasks, slots) as folder:
-            others = [
-                [sys.executable, HERE / "peers.py", tool, api.url, str(tasks), str(slots)]
-                for tool in ("pydantic_evals", "bare_asyncio")
-            ]
-            ours, pydantic, bare = in_turns([partial(timed, command, folder) for command in (OURS, *others)], rounds)
-            ratio = ours.seconds / pydantic.seconds
-            yield f"{name}: ours {ours}; pydantic-evals {pydantic}; bare {bare}; ratio {ratio:.2f}"
+            commands = [OURS, *others(api.url, tasks, slots, 1)]
+            costs = in_turns([partial(timed, command, folder) for command in commands], rounds)
+            yield f"{tasks:,} tasks at {latency} s: {beside(*costs)}"
+
+
+# As in the bare loop, a call in flight has a client to itself. One shared client is far slower.
+SUMS = """
+import httpx, pytest
+
+CERTIFICATES, idle = httpx.create_ssl_context(), []
+
+@pytest.mark.agenteval(trials=5)
+@pytest.mark.parametrize("number", range(1000))
+async def test_sum(number):
+    client = idle.pop() if idle else httpx.AsyncClient(base_url=URL, verify=CERTIFICATES, trust_env=False)
+    body = {"model": "m", "messages": [{"role": "user", "content": f"What is {number} + 7?"}]}
+    reply = await client.post("/chat/completions", json=body)
+    idle.append(client)
+    assert reply.json()["choices"][0]["message"]["content"] == str(number + 7)
+"""
+
+
+def repeats():
+    """1,000 tasks with 5 trials each and no latency, beside pydantic-evals with 5 repeats."""
+    defaults = {"trials_per_task": 5, "graders": [{"type": "exact_match"}]}
+    with server() as api, project(api.url, 1000, 50, defaults=defaults) as tasks, project("", 0) as tests:
+        (tests / "tasks.yaml").unlink()
+        (tests / "eval.yaml").write_text("execution: {concurrency: 50}")
+        (tests / "test_sums.py").write_text(f"URL = {api.url!r}{SUMS}")
+        runs = [(OURS, tasks), (OURS, tests), *((command, tasks) for command in others(api.url, 1000, 50, 5))]
+        from_yaml, from_function, *rest = in_turns([partial(timed, *run) for run in runs], 3)
+        assert summary(tasks)["passed_trials"] == summary(tests)["passed_trials"] == 5000
+        yield f"YAML: {beside(from_yaml, *rest)}"
+        yield f"test function: {beside(from_function, *rest)}"
 
 
 def cache():
-    """W4: 1,000 tasks from a warm cache."""
+    """1,000 tasks from a warm cache."""
     with server(latency=0.2) as api, project(api.url, 1000, 50, cache={"enabled": True}) as folder:
         timed(OURS, folder)
         api.counts()

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import importlib
 import os
 import pkgutil
@@ -23,6 +24,9 @@ collect_ignore = [f"test_{name}.py" for name in NEED_POSIX.split() if sys.platfo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+# With so many libraries loaded, looking for garbage as often as Python does takes a fifth of the time.
+gc.set_threshold(100_000)
 
 # pytester forgets the modules that a run imports, so these would be loaded anew for each.
 for module in pkgutil.walk_packages(pytest_agenteval.__path__, "pytest_agenteval."):

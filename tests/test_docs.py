@@ -16,7 +16,8 @@ from pytest_agenteval.cli.main import main
 from pytest_agenteval.plugin import builtin
 from pytest_agenteval.plugin.options import FLAGS
 
-PAGES = sorted([*REPOSITORY.glob("README*.md"), *REPOSITORY.glob("docs/*.md")])
+MANUAL = sorted(REPOSITORY.glob("docs/*.md"))
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "README.zh.md", *MANUAL]
 WALKED_THROUGH = ["tutorial", "recipes"]
 EXAMPLES = REPOSITORY / "example_suites"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -54,9 +55,30 @@ def test_a_page_works_as_written(project, monkeypatch, name):
         assert status == ("exits with 1" in line), line
 
 
+@pytest.mark.parametrize("name", ["README.md", "README.zh.md"])
+def test_the_readme_shows_what_its_example_prints(project, name):
+    project.write(
+        "tutor.py",
+        """
+        sums = iter(["42", "42", "42", "It is 41.", "42"])
+
+        def answer(prompt):
+            return "54" if "x" in prompt else next(sums)
+        """,
+    )
+    *files, printed = [text for _, text in blocks(REPOSITORY / name)[:3]]
+    for text in files:
+        project.write(file_named_in(text), text)
+
+    result = project.run()
+
+    result.stdout.fnmatch_lines([line for line in printed.splitlines()[1:] if line != "..."])
+    assert result.ret == 0
+
+
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page.stem not in WALKED_THROUGH and "```yaml" in page.read_text("utf-8")],
+    [page for page in MANUAL if page.stem not in WALKED_THROUGH and "```yaml" in page.read_text("utf-8")],
     ids=lambda page: page.name,
 )
 def test_each_suite_fragment_is_valid_and_its_types_can_be_built(project, monkeypatch, page):

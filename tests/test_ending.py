@@ -117,7 +117,15 @@ def test_more_ctrl_c_cuts_short_a_stuck_teardown_and_a_stuck_hook_but_not_the_su
 
 def test_ctrl_c_ends_a_run_whose_loop_is_blocked_for_good(project):
     project.write("agent.py", "import time\nasync def answer(prompt):\n open('in', 'w').close()\n time.sleep(600)")
-    project.write("conftest.py", "from pytest_agenteval.plugin import worker\nworker.TEARDOWN_SECONDS = 0.1")
+    project.write(
+        "conftest.py",
+        """
+        from pytest_agenteval.plugin import worker
+        from pytest_agenteval.support import loop
+
+        worker.TEARDOWN_SECONDS = loop.SHUTDOWN_SECONDS = 0.1
+        """,
+    )
     project.suite([task("a")], agent=python("agent:answer"), hooks={"after_run": "echo over"})
     process = project.start()
     eventually((project.path / "in").exists)
