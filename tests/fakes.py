@@ -19,9 +19,10 @@ from pytest_agenteval.storage.store import Selection, Store
 from pytest_agenteval.suite.build import Builder
 from pytest_agenteval.suite.catalog import Catalog
 from pytest_agenteval.suite.keys import Keys
-from pytest_agenteval.suite.load import Suite, read_tasks
+from pytest_agenteval.suite.load import Suite
 from pytest_agenteval.suite.problems import Problems
 from pytest_agenteval.suite.settings import Settings
+from pytest_agenteval.suite.tasks import read_tasks
 from pytest_agenteval.support import jsondata
 
 

@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_agenteval.records.fields import seconds
-from pytest_agenteval.suite.load import read_suite, read_tasks
+from pytest_agenteval.suite.load import read_suite
 from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.suite.tasks import read_tasks
 
 
 @pytest.fixture

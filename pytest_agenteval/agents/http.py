@@ -123,7 +123,7 @@ def _at(path: str | None, reply: Any) -> Any:
 
 
 def _reported(tool_calls: Any, usage: Any) -> dict[str, Any]:
-    """Under the keys where a service that needs no paths has them."""
+    """The tool calls and usage at the configured paths, moved to the keys where they are looked for by default."""
     if tool_calls is not None and not isinstance(tool_calls, list | dict):
         raise EvalError(f"tool_calls_path should lead to tool calls, and leads to {jsondata.as_text(tool_calls)}")
     if isinstance(usage, dict):  # JavaScript services write `inputTokens`

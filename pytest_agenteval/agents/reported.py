@@ -91,7 +91,7 @@ def new_messages(messages: list[Any], input: TaskInput) -> list[Message]:
 
 
 def usage_of(metadata: dict[str, Any]) -> Usage:
-    """With its price, if the agent has named its model, perhaps as `openai:gpt-5`."""
+    """The usage that an agent reported, with its price if the agent has named its model, perhaps as `openai:gpt-5`."""
     usage, model = Usage.of_call(metadata.get("usage")), metadata.get("model")
     if usage.estimated_cost_usd is not None or not isinstance(model, str):
         return usage

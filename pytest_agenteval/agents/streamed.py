@@ -55,7 +55,7 @@ class _Event(NamedTuple):
 
     @property
     def names(self) -> set[str]:
-        """Lines of JSON have no names, and many services name an event only within its data."""
+        """All the names that an event goes by. Many services name it only within its data, as lines of JSON must."""
         inner = (self.fields.get(key) for key in ("type", "event"))
         return {each for each in (self.name, *inner) if isinstance(each, str) and each != "message"} or {"message"}
 
@@ -88,7 +88,7 @@ class StreamedReply:
 
     @property
     def fields(self) -> dict[str, Any]:
-        """Those of all the events. Where two have the same one, the later wins."""
+        """The fields of all the events together. Where two have the same field, the later wins."""
         return {key: value for event in self._events for key, value in event.fields.items() if value is not None}
 
     def answer(self, path: str | None) -> tuple[str, float]:

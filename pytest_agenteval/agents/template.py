@@ -34,7 +34,7 @@ class Template:
             raise EvalError("set `body` or `body_template`, not both")
         parts = [self.url, self.headers, self.body, self.body_template]
         self.names = placeholders.names_in(parts)
-        # Beside one of ours, another tool's placeholder may be meant for the service.
+        # In a body that also has one of our placeholders, an unknown one may be meant for the service itself.
         for name in [] if self.names else placeholders.names_in(parts, WITHOUT_DOT):
             raise EvalError(f"{{{{{name}}}}} would be sent as it is. The task's prompt is {{{{.Prompt}}}}")
         for name in self.names:

@@ -22,7 +22,7 @@ class ToolServers:
         self._running: set[ToolServer] = set()
 
     async def fingerprint(self) -> list[Any]:
-        """Their scripts, and the tools of those that all trials share."""
+        """What a resume compares: the servers' scripts, and the tools of the servers that all trials share."""
         shared = [self._shared_server(index) for index, spec in enumerate(self._specs) if not spec.per_trial]
         scripts = [script_digests(spec.argv(self._base_dir), self._base_dir) for spec in self._specs if spec.command]
         try:

@@ -41,7 +41,7 @@ def extras(tasks: Iterable[TaskResult]) -> dict[str, list[str]]:
 
 
 def content_digest(task: Mapping[str, Any]) -> str:
-    """Of what a task asks and expects. Empty values are left out, as AgentEval's reports leave them out."""
+    """A digest of what a task asks and expects. Empty values are left out, as AgentEval's reports leave them out."""
     asked, expected = ({k: v for k, v in (task.get(key) or {}).items() if v} for key in ("input", "expected"))
     turns = [[turn["prompt"], turn.get("expected")] for turn in task.get("turns", ())]
     return digest(asked, expected, turns, task.get("user"))[:12]

@@ -15,7 +15,10 @@ State = Literal["clear", "open", "confirmed"]
 
 @functools.cache
 def failures_needed(baseline_trials: int, tasks: int) -> int:
-    """So many in a row that luck gives them to any of these tasks at most 1 time in 100, whatever its true rate."""
+    """How many failures in a row confirm a break.
+
+    By luck alone, any of these tasks has so many at most 1 time in 100.
+    """
     b = baseline_trials
     log_chances = ((m, b * math.log(b / (b + m)) + m * math.log(m / (b + m))) for m in itertools.count(1))
     return next(m for m, chance in log_chances if chance <= math.log(ALPHA / tasks))

@@ -11,7 +11,7 @@ from pytest_agenteval.suite.settings import Bounds
 
 
 def grader_figures(tasks: Sequence[TaskResult], metrics: Mapping[str, Metrics]) -> dict[str, GraderFigures]:
-    """Of each named grader. A trial that erred before it was graded counts against it."""
+    """The figures of each named grader. A trial that erred before it was graded counts against it."""
     found: dict[str, list[tuple[bool, float]]] = defaultdict(list)
     for task in tasks:
         declared = (spec for part in (task.task, *task.task.get("turns", ())) for spec in part.get("graders") or ())

@@ -100,7 +100,10 @@ def soundness(summary: Summary) -> Iterator[Check]:
 
 
 def freshness(tasks: Sequence[TaskResult]) -> Iterator[Check]:
-    """On a stale reply, a broken agent would pass. A run that knows of its gate takes none."""
+    """Fails a run that used replies which may be stale, since a broken agent would pass on them.
+
+    A run that has its gate from the start uses none.
+    """
     if count := sum(trial.may_be_stale for task in tasks for trial in task.trials):
         message = f"the gate refuses cached replies that may be stale ({plural(count, 'trial')})"
         yield Check(name="fresh", passed=False, message=f"{message}. Set cache.watch or cache.version, and run again")

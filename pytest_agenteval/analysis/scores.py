@@ -23,7 +23,7 @@ class Observation(NamedTuple):
 
 
 def metrics_by_grader(tasks: Sequence[TaskResult]) -> dict[str, Metrics]:
-    """By the grader's name. Under "" are the run's own."""
+    """The metrics of each named grader. Under "" are those of the run as a whole."""
     found: dict[str, Metrics] = defaultdict(dict)
     for grader_type in OF_A_TYPE:
         for name, seen in observations(tasks, grader_type).items():
@@ -32,7 +32,10 @@ def metrics_by_grader(tasks: Sequence[TaskResult]) -> dict[str, Metrics]:
 
 
 def observations(tasks: Sequence[TaskResult], grader_type: str) -> dict[str, list[Observation]]:
-    """By the grader's name. The run's own, under "", are those of graders with no name, or else of the only name."""
+    """What each named grader saw in each trial.
+
+    Under "" is what counts for the run as a whole: the graders with no name, or else the only named one.
+    """
     key = "expected" if grader_type == "label" else OF_A_TYPE[grader_type][0]
     found: dict[str, list[Observation]] = defaultdict(list)
     given = {
@@ -63,7 +66,7 @@ def observations(tasks: Sequence[TaskResult], grader_type: str) -> dict[str, lis
 
 
 def cells(seen: Sequence[Observation]) -> list[tuple[str, str]]:
-    """The row and the column of each in the confusion matrix."""
+    """The row and the column of each observation in the confusion matrix."""
     labels = {each.data[side] for each in seen if each.data for side in ("expected", "predicted")}
     labels |= {each.expected for each in seen}
     invalid, error = (f"({name})" if name in labels else name for name in ("invalid", "error"))
@@ -74,7 +77,7 @@ def cells(seen: Sequence[Observation]) -> list[tuple[str, str]]:
 
 
 def _declared(task: TaskResult, grader_type: str) -> Iterator[tuple[str, str]]:
-    """The name of each such grader, in the order in which they run, and the label that it expects."""
+    """The name of each grader of that type, in the order in which they run, and the label that it expects."""
     for part in (*task.task.get("turns", ()), task.task):
         for spec in part.get("graders") or ():
             if spec["type"] == grader_type and not spec.get("negate"):

@@ -38,7 +38,7 @@ class Archive:
 
     @cached_property
     def suite(self) -> Suite | None:
-        """Mistakes in it are for `run` to report. They must not keep anyone from the history."""
+        """The suite at hand, if it can be read. Its mistakes are for `run` to report, and must not hide the history."""
         with contextlib.suppress(SuiteError):
             if path := suite_file(self._config):
                 return read_suite(path.absolute(), Problems())

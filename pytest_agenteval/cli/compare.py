@@ -93,7 +93,7 @@ def _score_rows(first: RunResult, second: RunResult, listed: Collection[str]) ->
 
 
 def _changed_replies(first: RunResult, second: RunResult, moved: Collection[str]) -> Iterator[Line]:
-    """Those of tasks whose result moved come first."""
+    """The replies that differ between the runs. Tasks whose result changed come first."""
     both = {task.id for task in first.tasks}
     changed = 0
     for name in sorted((task.id for task in second.tasks if task.id in both), key=lambda name: name not in moved):

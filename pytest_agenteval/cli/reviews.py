@@ -14,9 +14,10 @@ from pytest_agenteval.storage.marks import Mark, examples_for, marks_of, questio
 from pytest_agenteval.storage.store import EmptyStore, Store, StoreError
 from pytest_agenteval.suite.examples import examples_text, read_examples, without_repeats
 from pytest_agenteval.suite.job import Job
-from pytest_agenteval.suite.load import Suite, read_tasks
+from pytest_agenteval.suite.load import Suite
 from pytest_agenteval.suite.problems import Problems
 from pytest_agenteval.suite.shown import TaskRecords
+from pytest_agenteval.suite.tasks import read_tasks
 from pytest_agenteval.support.text import plural, some
 
 

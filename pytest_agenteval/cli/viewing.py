@@ -37,7 +37,7 @@ def view_command(config: str | None, db: str | None, port: int | None, no_open: 
 
 
 def _listen(ports: list[int]) -> socket.socket:
-    """On the first of them that is free."""
+    """Listen on the first of these ports that is free."""
     try:
         return socket.create_server(("127.0.0.1", ports[0]))
     except OSError as error:

@@ -29,7 +29,7 @@ from pytest_agenteval.support.text import clip, without_ids
 
 T = TypeVar("T")
 LONGEST_WAIT_SECONDS = 120
-OWN_CODE = "@own code"  # as an endpoint
+OWN_CODE = "@own code"  # the endpoint under which calls to a user's function are counted
 # A request that is refused this often while others get through is at fault itself.
 MOST_FREE_RETRIES = 8
 # Its own generator, since a test may seed the global one.
@@ -88,7 +88,7 @@ class Calls:
         return result
 
     async def admit_own_calls(self) -> None:
-        """For a test function that is not observed, whose calls we can neither store nor repeat."""
+        """Check that an unobserved test function may run. We can neither store nor repeat its calls."""
         if self.runtime.replay:
             raise EvalError("an unobserved test's calls cannot come from the cache, and a replay makes no calls")
         with self.clock.paused():
@@ -105,7 +105,7 @@ class Calls:
         return result
 
     def count_own_calls(self, reported: list[Usage]) -> None:
-        """Those that were not seen. With nothing reported, the usage is unknown."""
+        """Count the calls of an agent that was not observed. If it reported no usage, the usage is unknown."""
         for each in reported or [Usage.of_call(None)]:
             reply = Reply(value=None, latency=0.0, usage=each)
             usage = self._count(reply, self.job.agent, seconds(), cached=self.runtime.replay)
@@ -122,7 +122,7 @@ class Calls:
         return self._is_reusable and settings.cache.enabled
 
     async def _recall(self, keys: list[str], by_agent: bool) -> Recalled | None:
-        """From the cache, or from what this run paid for before it was resumed."""
+        """A known reply: from the cache, or from what this run paid for before it was resumed."""
         use_cache, resuming = self._uses_cache(by_agent), self.runtime.resuming and self._is_reusable
         if not (use_cache or resuming) or (by_agent and self.ask_agent_afresh):
             return None
@@ -210,7 +210,7 @@ class Calls:
 
 
 def _symptom(error: Exception) -> str | None:
-    """Equal for failures that may have one lasting cause, such as a wrong URL, or a wrong key in an agent's SDK."""
+    """A text that is the same for failures with one lasting cause, such as a wrong URL or a wrong key."""
     if isinstance(error, EvalError) and not isinstance(error, CommandFailed):
         return "" if error.suspect else None
     return without_ids(clip(f"{type(error).__name__}: {error}", 2000))

@@ -99,7 +99,7 @@ class Context:
             self.first_token = max(self.first_token or 0.0, milliseconds / 1000)
 
     def record_steps(self, output: AgentOutput, input: TaskInput) -> None:
-        """Those that an agent with its own loop reports."""
+        """Add to the transcript the steps that an agent with its own tool loop reports."""
         self.step_count += reported.step_count(output, input)
         self.record_calls(output.tool_calls)
 

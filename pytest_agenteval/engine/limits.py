@@ -61,7 +61,7 @@ class Throttle(Pacer):
     def refused(self, slowdowns_when_sent: int, delay: float) -> None:
         now = seconds()
         self.not_before = max(self.not_before, now + delay)
-        # The requests that were already on their way are one signal, not many.
+        # Requests that were already in flight will be refused too, and must not each slow the rate down again.
         if slowdowns_when_sent == self.slowdowns:
             self.slowdowns += 1
             self._refusals = 0

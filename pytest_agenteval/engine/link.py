@@ -18,7 +18,7 @@ class Recalled(TypedDict):
 
 
 class RunLink(Protocol):
-    """`Run` is one, and so is its stand-in on an xdist worker. All that passes is JSON data.
+    """Implemented by `Run`, and on an xdist worker by `RemoteRun`. All that passes is JSON data.
 
     A `claim` names one attempt at one trial. It is unique in the session, and starts with its worker's name.
     """
@@ -42,7 +42,7 @@ class RunLink(Protocol):
         """Slow down after a 429. Returns how many requests the endpoint has answered."""
 
     async def is_hopeless(self, endpoint: str, symptom: str) -> bool:
-        """Count a failure. Is the same one all that this endpoint has ever given, and often?"""
+        """Count a failure. Returns True if the endpoint has failed often, always in this way, and never answered."""
 
     async def wants_another(self, task_id: str) -> bool:
         """Whether a task, none of whose trials has passed, needs one more to tell if it has broken."""
@@ -51,7 +51,10 @@ class RunLink(Protocol):
         """The stored trial to regrade. Raises EvalError if there is none."""
 
     def task_failed(self) -> None:
-        """For `-x`. A task's report may come long after its trials, and every trial meanwhile is paid for."""
+        """Count a failed task for `-x` at once.
+
+        Its report may come much later, and every trial meanwhile is paid for.
+        """
 
     # These may be called from any thread.
 

@@ -1,4 +1,4 @@
-"""What a run's gate can already tell while trials are still to come: that it is lost, or that a task needs more."""
+"""Tells, while a run goes on, that its gate can no longer be met, or that a task needs more trials."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from pytest_agenteval.analysis.comparison import Tally, content_digest
 from pytest_agenteval.records.results import TaskResult
 from pytest_agenteval.suite.settings import GateRules
 
-EVERY_TASK = ""  # in place of a tag
+EVERY_TASK = ""  # used as a tag, for the gate on the whole suite
 SKIPS = ("Skipped", "XFailed", "SkipTest")  # how the error of a test's trial begins if its task may yet be left out
 
 
@@ -39,7 +39,7 @@ class Outlook:
                 self.lost = self.lost or (f"the gate of the tag {tag!r}" if tag else "fail_under")
 
     def wants_another(self, task_id: str) -> bool:
-        """For a task whose trials so far have all ended."""
+        """Whether a task needs one more trial. It is asked once the task's trials so far have all ended."""
         task, then = self._tasks.get(task_id), self.baseline.get(task_id)
         if task is None or then is None or then.content != content_digest(task.task) or len(task.trials) < task.planned:
             return False
@@ -51,5 +51,5 @@ class Outlook:
 
     @cached_property
     def _compared(self) -> int:
-        """No fewer than the verdict will count, so that a task has had enough trials for it."""
+        """How many tasks the verdict will compare, at most. Too low a count would give a task too few extra trials."""
         return len(self.baseline if self._is_shard else self.baseline.keys() & self._tasks.keys())

@@ -30,7 +30,7 @@ def without_agent(job: Job) -> Job:
 
 
 def stored_trial(source: RunResult, then: Json, now: Json, index: int) -> Json:
-    """Raises EvalError if it is no answer to the task as that is now."""
+    """The trial to regrade. Raises EvalError if the task has since changed what it asks."""
     if "is_test" in now:
         raise _cannot("a test function names its graders as it runs")
     if changed := [key for key, value in _what_is_asked(now).items() if value != _what_is_asked(then)[key]]:

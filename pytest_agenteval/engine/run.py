@@ -199,7 +199,7 @@ class Run:
                 self.notes[note] += 1
 
     def put_first(self, notes: list[Note]) -> None:
-        """A long list of notes is cut short, and these must not be."""
+        """Put these notes before the others, since a long list of notes is cut short."""
         with self._lock:
             self.notes = Counter(notes) + self.notes
 
@@ -227,7 +227,7 @@ class Run:
             await next(iter(self._claim_at.values())).over.wait()
 
     def call_off(self, reason: str) -> None:
-        """In place of `begin`. It then makes no call."""
+        """Called instead of `begin`, for a run that must make no call."""
         self._halt(reason)
 
     def stop(self, reason: str) -> None:

@@ -18,7 +18,7 @@ class Work(Protocol):
         """The index of a trial to start, or None if there is none for now."""
 
     async def run_trial(self, index: int) -> None:
-        """If a stranger cancels it, it is called again, and goes on from where it was."""
+        """Run one trial. If a user's code cancels it, it is called again, and goes on from where it was."""
 
 
 class Scheduler:
@@ -56,7 +56,7 @@ class Scheduler:
             await asyncio.wait(self._running)
 
     def _open_more(self) -> None:
-        """Trials that start together end together, and then all wait for each other's turn on the loop, every time."""
+        """Open the slots a few at a time. Trials that start together also end together, and then queue for the loop."""
         self._open = min(self._open + math.ceil(self._slots / RAMP_STEPS), self._slots)
         if self._open < self._slots:
             asyncio.get_running_loop().call_later(RAMP_STEP_SECONDS, self._open_more)

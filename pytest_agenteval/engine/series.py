@@ -36,7 +36,10 @@ class Turns(NamedTuple):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Series:
-    """The scheduler's `Work`. Whoever waits for it serves `inbox`, which ends once every trial has."""
+    """Implements the scheduler's `Work`.
+
+    pytest's thread waits by serving `inbox`, which closes after the last trial.
+    """
 
     job: Job
     run: RunLink
@@ -45,7 +48,7 @@ class Series:
     produce: Producer = converse
     fixtures: Mapping[str, Any] = field(default_factory=dict)
     turns: Turns | None = None
-    is_rerun: bool = False  # which leaves the run's figures alone
+    is_rerun: bool = False  # another plugin is running the item again, which changes no figure
     inbox: Inbox = field(default_factory=queue.SimpleQueue)
     refusal: str = ""  # the verdict that kept some trials from running
     withdrawn: bool = False  # nobody waits for it any more, so trials that end now are not recorded
@@ -55,7 +58,7 @@ class Series:
     _ended: dict[int, Trial | None] = field(default_factory=dict)
     _settled: set[int] = field(default_factory=set)
     _extra: int = 0  # trials beyond the planned ones, which the run has asked for
-    _before_task: asyncio.Lock | None = None  # there once the hook has begun
+    _before_task: asyncio.Lock | None = None  # None until the `before_task` hook has begun
 
     def next_trial(self) -> int | None:
         is_busy = self.turns is not None and self._started > len(self._settled)

@@ -62,7 +62,7 @@ async def run_test(context: Context, body: Body, trial: EvalTrial, builder: Buil
 
 
 def _transcribe(context: Context, records: list[Recorded], seen: list[Seen]) -> list[AgentOutput]:
-    """Each output has the model calls that came before it, and the last has them all."""
+    """Build the transcript. Each recorded output gets the model calls made before it, and the last gets them all."""
     outputs, told = [], 0
     for recorded in records:
         input = replace(context.task.input, prompt=recorded.prompt)

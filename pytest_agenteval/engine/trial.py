@@ -120,7 +120,7 @@ async def _grade(context: Context) -> None:
 
 
 def _uncancel(error: BaseException) -> bool:
-    """Whether this is a real cancellation, which is then taken as dealt with."""
+    """Whether the task was really cancelled. If it was, the cancellation is marked as handled."""
     task = asyncio.current_task()
     if not (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):
         return False

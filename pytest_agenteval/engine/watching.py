@@ -53,7 +53,7 @@ def warn_if_blind(context: Context) -> None:
 
 
 def transcribe(context: Context, seen: Sequence[Seen], last_words: str | None) -> None:
-    """`last_words` are the agent's reply, which is recorded next."""
+    """Add the observed calls to the transcript. `last_words` are the agent's reply, which is recorded next."""
     replies = [(each.reply, each.tool_calls) for each in seen if each.reply]
     context.step_count += len(replies)
     for number, (reply, tool_calls) in enumerate(replies, 1):
@@ -65,7 +65,10 @@ def transcribe(context: Context, seen: Sequence[Seen], last_words: str | None) -
 
 
 def with_seen(output: AgentOutput, seen: Sequence[Seen]) -> AgentOutput:
-    """What the agent also reported counts once. A tool call that only it knows of is kept."""
+    """The output with the observed calls merged in.
+
+    A call that was both observed and reported counts once, and one that was only reported is kept.
+    """
     if not seen:
         return output
     observed, reported = [call for each in seen for call in each.tool_calls], list(output.tool_calls)

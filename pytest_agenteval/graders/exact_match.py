@@ -33,7 +33,7 @@ class ExactMatch:
         )
 
     def _form(self, text: str) -> str:
-        # No reader can tell these spellings apart. A ban is not dodged by those that one only just can, either.
+        # No reader can tell these spellings apart. A ban also covers spellings that differ only slightly.
         text = as_read(text).strip() if self.is_negated else unicodedata.normalize("NFC", text.replace("\r\n", "\n"))
         text = text.strip() if self.ignore_whitespace else text
         return text.casefold() if self.ignore_case else text

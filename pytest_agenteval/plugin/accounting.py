@@ -1,4 +1,4 @@
-"""Squares pytest's report of an item with its run's records."""
+"""Makes pytest's report of an item and the run's records of its task agree."""
 
 import pytest
 
@@ -13,7 +13,8 @@ def after_trials(
     """For an item that waited for its trials. Returns whether its task is to be left out of the run's figures."""
     report.duration = outcome.seconds
     error = call.excinfo and call.excinfo.value
-    was_expected_to_fail = hasattr(report, "wasxfail") or (report.failed and not error)  # the latter, if strictly
+    # A strict xfail that passes is reported as failed.
+    was_expected_to_fail = hasattr(report, "wasxfail") or (report.failed and not error)
     if (case.test or case.entry.task.xfail) and (was_expected_to_fail or (report.skipped and outcome.raised)):
         return True
     if call.excinfo and (isinstance(error, TaskFailed) or error is outcome.raised):

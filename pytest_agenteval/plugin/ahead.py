@@ -32,7 +32,7 @@ class Lookahead:
     def after(
         self, head: pytest.Function, case: Case, job: Job, values: Mapping[str, Any]
     ) -> Iterator[tuple[pytest.Function, Case, Job]]:
-        """The tasks that can run on the head's fixture `values`.
+        """The tasks after `head` that can run with the same fixture `values`.
 
         They end at an ordinary test, whose patches would leak into trials, and at a task with other fixtures.
         """
@@ -73,7 +73,11 @@ def _would_be_refused(item: pytest.Item) -> bool:
 
 
 def _may_refuse(hook: pluggy.HookImpl) -> bool:
-    """pytest's own would set fixtures up, apart from the one for skip markers. Plugins' wrappers time and report."""
+    """Whether this setup hook may skip a task, and is safe to call early.
+
+    pytest's own hooks would set fixtures up, apart from the one for skip markers. Plugins' wrappers only time and
+    report.
+    """
     if hook.function.__module__.startswith(("_pytest.", "pytest_agenteval.")):
         return hook.plugin_name == "skipping"
     return hook.plugin_name.endswith("conftest.py") or not (hook.wrapper or hook.hookwrapper)

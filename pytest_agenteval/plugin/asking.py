@@ -1,4 +1,4 @@
-"""For the mode `explicit`: whether the command line asks for a task. And what left them out, when none is selected."""
+"""Tells whether the command line asks for a task, for the mode `explicit`, and why no task was selected."""
 
 import re
 from collections.abc import Iterator

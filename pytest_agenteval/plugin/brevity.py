@@ -46,7 +46,7 @@ class Brevity:
         return result
 
     def _ours(self) -> list[pytest.TestReport]:
-        """Those that our table can show. `agent-eval check` has findings, and no table."""
+        """The failed reports that our table can show. There are none under `agent-eval check`, which has no table."""
         keys = {run.agent.key for run in self._results}
         return [report for report in self._failed if getattr(report, "agenteval_task", [None])[0] in keys]
 
@@ -60,7 +60,7 @@ class Brevity:
             self._failed[:] = every
 
     def _tell_once(self, reports: list[pytest.TestReport]) -> None:
-        """Tasks were reported with an error before it was known that every trial would have it."""
+        """Show just once an error that stopped the run. The first tasks were reported before that was known."""
         stopped = {run.agent.key: each for run, each in self._results.items() if each.summary.status == "incomplete"}
         for report in reports:
             key, task_id = report.agenteval_task

@@ -61,7 +61,7 @@ class RemoteSession:
         return dict(self.ask(None, "to_regrade", suite_name, base_dir, db).result())
 
     def announce(self, announcement: Announcement) -> None:
-        # Nested as text, so that the controller need parse only the first worker's.
+        # Every worker sends the same announcement. As text, the controller has to parse only the first.
         self.send(None, None, "announce", [jsondata.encode(jsondata.dump(announcement)).decode()])
 
     def run(self, key: str) -> RunLink:
@@ -81,7 +81,7 @@ class RemoteSession:
         return answer
 
     def _receive(self, message: bytes | None) -> None:
-        """Called on execnet's thread, so a share is known before xdist's next message starts its items."""
+        """Called on execnet's thread, so the worker knows its share of the items before xdist starts them."""
         kind, number, value = jsondata.parse(message or b'["stop", null, null]')
         if kind == "share":
             self.on_share(value)

@@ -22,7 +22,8 @@ from pytest_agenteval.plugin.suitefiles import SuiteFiles
 from pytest_agenteval.plugin.worker import Worker
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.reports.safe import printable
-from pytest_agenteval.suite.load import Entry, check_metrics, check_whole
+from pytest_agenteval.suite.load import Entry
+from pytest_agenteval.suite.tasks import check_metrics, check_whole
 from pytest_agenteval.support.files import relative
 from pytest_agenteval.support.garbage import seldom_collected
 from pytest_agenteval.support.imports import forget_suites

@@ -41,7 +41,7 @@ class Controller:
         self._collections, self._node_ids = self._collections + 1, ids
         if self._collections == 1 and self._session.announced.plans:
             self._dealer = take_over_scheduling(self._config, self._session.announced, self._tell_share)
-        # Not sooner: under --cache-clear each worker empties the cache folder as it starts.
+        # The runs are not opened sooner, since under --cache-clear each worker empties the cache folder as it starts.
         if self._collections == self._workers:
             self._session.open()
             for run in [] if self._dealer else list(self._session.runs.values())[:1]:
@@ -77,7 +77,7 @@ class Controller:
         return (yield)
 
     async def _settle(self) -> None:
-        """On the loop, this comes after all that the workers have sent."""
+        """Wait for the workers' trials to end. It runs on the loop, and so after every message that they have sent."""
         for run in self._session.runs.values():
             await run.idle()
 
@@ -103,7 +103,7 @@ class _Link:
         if method != "announce":
             self._loop.soon(self._dispatch, number, run, method, arguments)
         elif not self._session.announced.plans:
-            # At once: xdist's message that collection has finished comes next.
+            # This cannot wait for the loop, since xdist's message that collection has finished comes next.
             self._session.announce(jsondata.load(Announcement, jsondata.parse(arguments[0])))
 
     def crashed(self, worker: str) -> None:

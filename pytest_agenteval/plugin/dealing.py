@@ -28,7 +28,7 @@ def take_over_scheduling(config: pytest.Config, announced: Announcement, tell: T
 
 
 def shares(announced: Announcement, workers: int) -> list[list[int]]:
-    """Each suite's tasks in turn, to no more workers than it has trials in flight."""
+    """Deal each suite's tasks round the workers, using no more workers than the suite's concurrency."""
     dealt: list[list[int]] = [[] for _ in range(workers)]
     for plan in announced.plans:
         runs = {agent.key for agent in plan.agents}

@@ -21,7 +21,10 @@ class Debugger:
 
     @contextlib.contextmanager
     def parked(self) -> Iterator[None]:
-        """Around pytest's wait for trials. If it went on to another item, it would take the terminal back."""
+        """Keeps pytest waiting while a debugger is open.
+
+        If pytest went on to another item, it would take the terminal back.
+        """
         self._is_parked.set()
         try:
             yield

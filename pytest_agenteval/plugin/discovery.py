@@ -58,7 +58,7 @@ class Discovery:
         self._entered: set[Path] = set()
         self._met: set[Path] = set()
         self._nearest: dict[Path, Path | None] = {}
-        self._added: set[Path] = set()  # to the arguments, for their tasks alone
+        self._added: set[Path] = set()  # files that we added to pytest's arguments, only to collect their tasks
         self._of_other_suites: set[pytest.Item] = set()
 
     @cached_property

@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import pytest
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 
+from pytest_agenteval.plugin.fixtures import parameters
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.source import Place
@@ -73,7 +74,7 @@ def place_of(item: pytest.Function) -> Place:
 
 def entry_of(item: pytest.Function, marker: Marker, suite: Suite) -> Entry:
     names = [node.name for node in item.listchain() if isinstance(node, pytest.Class | pytest.Function)]
-    params = item.callspec.params if hasattr(item, "callspec") else {}
+    params = parameters(item)
     defaults, place = suite.settings.defaults, place_of(item)
     task = Task(
         id="::".join([relative(item.path, suite.path.parent), *names]),
@@ -91,7 +92,7 @@ def entry_of(item: pytest.Function, marker: Marker, suite: Suite) -> Entry:
 
 
 def _stable(value: Any, folder: Path, depth: int = 0) -> Any:
-    """A parameter as plain data that is the same in every process and checkout, for a baseline to compare."""
+    """A parameter as plain data, the same in every process and checkout, for a baseline to compare."""
 
     def inner(part: Any) -> Any:
         return _stable(part, folder, depth + 1)

@@ -17,7 +17,7 @@ from pytest_agenteval.support.imports import is_library
 
 class Autouse(NamedTuple):
     applied: list[str]
-    left_out: list[str]  # those that a user would miss: a plugin's underscored ones are its own business
+    left_out: list[str]  # autouse fixtures that do not apply, less plugins' private ones, which no user would miss
 
 
 class Needs(NamedTuple):
@@ -27,7 +27,7 @@ class Needs(NamedTuple):
     is_async: bool = False  # it has a fixture that belongs to another plugin's event loop
 
 
-# Both are the same for all the tasks of a file, and are kept with it.
+# These two are the same for all the tasks of a file, so they are worked out once and stashed on the file.
 _AUTOUSE = pytest.StashKey[Autouse]()
 _NEEDS = pytest.StashKey[dict[object, Needs]]()
 _TEST_NEEDS = pytest.StashKey[Needs]()
@@ -39,7 +39,10 @@ def for_siblings(item: pytest.Function) -> dict[str, Any]:
 
 
 def autouse(item: pytest.Function) -> Autouse:
-    """For a YAML task. Only those of session scope apply, since its trials do not run within its own test."""
+    """The autouse fixtures of a YAML task.
+
+    Only those of session scope apply, since its trials may start before its own item does.
+    """
     assert item.parent is not None
     if _AUTOUSE not in item.parent.stash:
         info, found = item._fixtureinfo, Autouse([], [])
@@ -67,7 +70,7 @@ def leave_out_autouse(item: pytest.Function) -> None:
         for name in info.initialnames
         if is_asked_for(item, name) or not any(_lasts_one_test(item, each) for each in _in_use(item, name))
     ]
-    for name in kept:  # which grows as it is read
+    for name in kept:  # the list grows during this loop
         kept += {used for each in _in_use(item, name) for used in each.argnames}.difference(kept)
     item.fixturenames = [name for name in item.fixturenames if name in kept]
 
@@ -90,9 +93,13 @@ def value(item: pytest.Function, name: str) -> Any:
     return item._request.getfixturevalue(name)
 
 
+def parameters(item: pytest.Item) -> dict[str, Any]:
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def own_values(item: pytest.Function, trial: EvalTrial) -> dict[str, Any]:
     """What a test's trial has besides the shared fixtures: its parameters and `trial`."""
-    params = item.callspec.params if hasattr(item, "callspec") else {}
+    params = parameters(item)
     own = {name: each for name, each in params.items() if all(map(_is_parameter, _in_use(item, name)))}
     return own | ({"trial": trial} if all(map(_is_ours, _in_use(item, "trial"))) else {})
 
@@ -136,13 +143,13 @@ def renew(item: pytest.Function, index: int, function: Callable[..., Any]) -> No
 def _test_needs(item: pytest.Function) -> Needs:
     if "subtests" in item.fixturenames:
         raise EvalError("a subtest's failure would not fail its trial. Use assert, trial.expect or parametrize.")
-    params = item.callspec.params if hasattr(item, "callspec") else {}
+    params = parameters(item)
     in_use = [each for name in item.fixturenames for each in _in_use(item, name)]
     real = [each for each in in_use if not (_is_parameter(each) or _is_ours(each))]
     on_other_loop = [each.argname for each in real if _is_async(each)]
     if "trio" in str(params.get("anyio_backend")):
         on_other_loop.append("anyio_backend")
-    # The outermost is the one that the user will know.
+    # Name the fixture that the test asked for, and not one that it depends on, which the user may never have seen.
     per_test = sorted(
         (each.argname for each in real if _lasts_one_test(item, each)), key=lambda n: not is_asked_for(item, n)
     )

@@ -73,7 +73,8 @@ class TestFunction:
             returned = await context.call(call)
         except BaseException as error:
             pass_on_cancellation(error)
-            if not (context.observer and context.observer.refusal):  # or else this is only how its SDK took that
+            # After a call that we refused, the exception is only the SDK's reaction.
+            if not (context.observer and context.observer.refusal):
                 self._raised[context.trial_index] = error
             if _is_failure(error):
                 return error
@@ -83,7 +84,7 @@ class TestFunction:
         return None
 
     def _leave_to_plugin(self) -> None:
-        """Its async fixtures live on that plugin's event loop."""
+        """Let an async plugin call the test, since the test's async fixtures live on that plugin's event loop."""
         self.is_with_plugin = True
         try:
             self._item.runtest()

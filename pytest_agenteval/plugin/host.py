@@ -29,7 +29,7 @@ class Earlier(TypedDict):
 
 
 class Host(Protocol):
-    """`Session` is one, and so is its stand-in on an xdist worker."""
+    """Implemented by `Session`, and on an xdist worker by `RemoteSession`."""
 
     def to_resume(self, suite_name: str, base_dir: str, db: str) -> Earlier: ...
 

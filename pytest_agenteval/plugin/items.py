@@ -71,7 +71,7 @@ def adopt(item: pytest.Function, files: SuiteFiles) -> None:
 
 
 class _SkippedFile(pytest.File):
-    """Unlike a module, it is never imported again."""
+    """Stands for a module that skipped itself on import. Unlike pytest's `Module`, it never imports the file again."""
 
     def collect(self) -> list[pytest.Item]:
         return []
@@ -97,7 +97,7 @@ class TaskItem(pytest.Function):
         return self.path, self.stash[_CASE].entry.place.line - 1, self.name
 
     def setup(self) -> None:
-        # Or else an earlier item has set up the same session fixtures.
+        # If its trials have started, an earlier item has already set up the same session fixtures.
         if (series := self.stash[_CASE].series) is None or series.turns:
             super().setup()
 

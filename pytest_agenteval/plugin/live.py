@@ -23,7 +23,7 @@ CLOSE = "\x1b[0m\x1b8"
 class LiveLine:
     @classmethod
     def start(cls, config: pytest.Config, runs: list[Run]) -> Self | None:
-        """None where others write to the terminal at any time, or where it is really a log."""
+        """Returns None if the output is a log and not a terminal, or if other code may write to it at any time."""
         plugins = config.pluginmanager
         capture = plugins.get_plugin("capturemanager")
         if capture is None or not plugins.has_plugin("terminalreporter"):

@@ -147,7 +147,10 @@ class Planner:
         return shard_parts(self._suite, records, [case.job for case in self._cases.values() if case.job])
 
     def _left_out_fixtures(self) -> Iterator[Note]:
-        """Each is named once in a session, however many suites and agents there are."""
+        """Warn of autouse fixtures that do not apply.
+
+        Each is named once in a session, however many suites there are.
+        """
         left_out = (
             name
             for item, case in self._cases.items()

@@ -59,7 +59,7 @@ def shard_of(cases: Iterable[Case], index: int, count: int) -> tuple[dict[str, A
 
 
 def will_be_skipped(item: pytest.Item) -> bool:
-    """Such a task needs no key, and none of its code is imported."""
+    """Whether a marker skips it. Such a task needs no key, and none of its code is imported."""
     conditions = (
         each for mark in item.iter_markers("skipif") for each in mark.args or [mark.kwargs.get("condition", True)]
     )

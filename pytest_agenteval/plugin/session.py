@@ -71,7 +71,10 @@ class Session:
 
     @cached_property
     def runs(self) -> dict[str, Run]:
-        """Made on first use, and not on the announcement: under --cache-clear, each worker empties the cache folder."""
+        """The runs are made on first use.
+
+        Any sooner, a worker that starts under --cache-clear could delete the store.
+        """
         return {run.agent.key: run for plan in self.announced.plans for run in self._runs_of(plan)}
 
     def to_resume(self, suite_name: str, base_dir: str, db: str) -> Earlier:
@@ -98,7 +101,8 @@ class Session:
                 found = earlier.with_its_peers(self._store(self.store_path(base_dir, db)), reference, suite_name)
                 reference = found[0].header.id
             self._sources = {each.header.agent_name: each for each in found}
-            self._options = self._options._replace(regrade=reference)  # a resume must not take another for the last
+            # As an id, since `last` will mean another run by the time of a resume.
+            self._options = self._options._replace(regrade=reference)
         return {name: {task.id: task.planned for task in run.tasks} for name, run in self._sources.items()}
 
     def announce(self, announcement: Announcement) -> None:
@@ -118,7 +122,7 @@ class Session:
         self._live = LiveLine.start(self._config, runs)
         batch = next((run.batch for run in self._earlier.values()), str(uuid.uuid4()))
         runs = [run for run in runs if run.ledger.tasks and not run.plan.skipped]
-        # Before any run is in the store, where it would be the last.
+        # This comes before our own runs are in the store, or `last` would name one of them.
         baseline = self._read_given_baseline(runs)
         for run in runs:
             if any(isinstance(each, str) for each in self._baselines.values()):
@@ -254,14 +258,17 @@ class Session:
             self.stop(f"it stopped after {plural(self._failures, 'failure')}")
 
     def _read_given_baseline(self, runs: list[Run]) -> str:
-        """The command line's, since one in the suite file may be waiting for this very run. Returns its name."""
+        """Read the baseline that the command line gives, and return its name.
+
+        One in the suite file is not required to exist yet, since it may be made from this very run.
+        """
         if (path := self._options.baseline) is None:
             return ""
         name = relative(path, self._config.rootpath)
         for run in (run for run in runs if not run.plan.shard):  # a shard's is read by the merge
             if earlier.names_a_run(path):
                 self._baselines[run], name = earlier.run_as_baseline(run.store, path.name, run.header)
-            elif path.exists() or not run.plan.hooks.before_run:  # which may be what fetches it
+            elif path.exists() or not run.plan.hooks.before_run:  # a `before_run` hook may download the baseline
                 self._baselines[run] = baseline_at(path, run.agent.name)
         return name
 

@@ -24,7 +24,10 @@ _SIGNALS = pytest.StashKey["Signals"]()
 class Signals:
     @classmethod
     def of(cls, config: pytest.Config) -> "Signals":
-        """They are handled from the first call to the end of the session, unless the program has its own handlers."""
+        """The session's one instance.
+
+        It handles signals from now to the session's end, unless the program has its own handlers.
+        """
         if _SIGNALS not in config.stash:
             config.stash[_SIGNALS] = signals = cls()
             for number, default in DEFAULTS.items():
@@ -41,7 +44,7 @@ class Signals:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        """For the steps of ending a run. A signal then only cuts short the `wait_for` that it comes in."""
+        """Hold signals back while a run is ending. A signal then only cuts short the `wait_for` that is under way."""
         self._holds += 1
         try:
             yield
@@ -50,7 +53,7 @@ class Signals:
             self._holds -= 1
 
     def wait_for(self, future: concurrent.futures.Future[Any], seconds: float) -> None:
-        """Whatever has not ended by then is cancelled."""
+        """Wait until the work ends, the time is up or a signal comes. Work that has not ended is cancelled."""
         before, deadline = self.held_back, time.monotonic() + seconds
         try:
             while not future.done() and self.held_back == before and time.monotonic() < deadline:

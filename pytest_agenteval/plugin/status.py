@@ -60,7 +60,10 @@ def action_for(note: notes.Note) -> str:
 
 
 def _gates_forgive(session: pytest.Session, results: Results, failed: FailedTasks) -> bool:
-    """Only if our tasks account for every failure: pytest-cov, for one, fails a run with no report."""
+    """Whether passed gates excuse every failure.
+
+    Other plugins, such as pytest-cov, can fail a run without a failed test.
+    """
     if session.shouldfail or session.shouldstop or not failed or session.testsfailed != len(failed):
         return False
     lenient = options_of(session.config).command is not None

@@ -16,11 +16,12 @@ from pytest_agenteval.plugin.options import Options, options_of
 from pytest_agenteval.reports.files import slug
 from pytest_agenteval.reports.safe import printable
 from pytest_agenteval.suite.build import Builder
-from pytest_agenteval.suite.load import Entry, Suite, implicit_suite, read_suite, read_tasks
+from pytest_agenteval.suite.load import Entry, Suite, implicit_suite, read_suite
 from pytest_agenteval.suite.loose import TestFiles, holds_tasks, loose_files, test_files
 from pytest_agenteval.suite.peek import DATA_SUFFIXES, IMPLICIT, modules_named_in, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
 from pytest_agenteval.suite.settings import AgentSpec, Settings, TaskSource
+from pytest_agenteval.suite.tasks import read_tasks
 from pytest_agenteval.support.files import absolute, relative
 from pytest_agenteval.support.redact import Redactor
 
@@ -147,7 +148,7 @@ class SuiteFiles:
 
     @cached_property
     def marks(self) -> dict[str, list[pytest.MarkDecorator]]:
-        """For each tag."""
+        """The markers of each tag."""
         tasks = (entry.task for entry in self._entries() if not entry.code)
         return markers.register(self._config, {tag for task in tasks for tag in task.tags})
 

@@ -1,7 +1,9 @@
 """Arranges the process for the item at hand, and puts it back for ordinary tests."""
 
 import contextlib
+import os
 import sys
+from pathlib import Path
 
 from pytest_agenteval.plugin.items import Case
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
@@ -35,3 +37,11 @@ class Surroundings:
                 # Two trials that each use `redirect_stdout` can leave one's buffer in place of the real stream.
                 self._until_another_suite.enter_context(contextlib.redirect_stdout(sys.stdout))
                 self._until_another_suite.enter_context(contextlib.redirect_stderr(sys.stderr))
+
+
+def leave_deleted_folder(start: Path) -> None:
+    """Go back to `start` if an agent has gone into a temporary folder and deleted it."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        os.chdir(start)

@@ -23,7 +23,7 @@ from pytest_agenteval.support.system import command_line
 from pytest_agenteval.support.text import percent, plural
 
 NAMES_SUITE = ("-c", "--config", "--agenteval-config")
-# With these, the same command would select other tasks, or delete the run.
+# Options to drop from the resume command: they would select other tasks, or delete the run.
 NOT_FOR_RESUMING = ("--cache-clear", "--lf", "--last-failed", "--sw", "--stepwise", "--sw-skip", "--stepwise-skip")
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import warnings
 from collections.abc import Generator
 from typing import Any
@@ -25,17 +24,11 @@ from pytest_agenteval.plugin.function import is_skip
 from pytest_agenteval.plugin.host import Host
 from pytest_agenteval.plugin.items import Case
 from pytest_agenteval.plugin.options import TRIAL_INDEX
-from pytest_agenteval.plugin.outcome import (
-    Outcome,
-    TaskFailed,
-    mask,
-    outcome_of,
-    users_frames,
-)
+from pytest_agenteval.plugin.outcome import Outcome, TaskFailed, mask, outcome_of, users_frames
 from pytest_agenteval.plugin.selection import cases_in
 from pytest_agenteval.plugin.signals import Signals
 from pytest_agenteval.plugin.suitefiles import SuiteFiles
-from pytest_agenteval.plugin.surroundings import Surroundings
+from pytest_agenteval.plugin.surroundings import Surroundings, leave_deleted_folder
 from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import SuiteWarning
 from pytest_agenteval.records.trial import Trial
@@ -232,7 +225,7 @@ class Worker:
 
     def _done(self, item: pytest.Function, series: Series, trials: list[Trial]) -> None:
         """Called on the loop's thread."""
-        self._find_footing()
+        leave_deleted_folder(self._config.invocation_params.dir)
         self._outcomes[item] = outcome = self.outcome_of(series, trials)
         if test := self._cases[item].test:
             outcome.raised, outcome.frames = test.conclude(trials, has_failed=bool(outcome.failure))
@@ -271,19 +264,12 @@ class Worker:
         self._withdraw(*self._cases.values())
 
     def _end_trials(self) -> None:
-        """Before any fixture is torn down, since trials may be using it."""
+        """Cancel the trials that are left. This comes before any fixture is torn down, since trials may be using it."""
         with self._signals.held():
             self._withdraw(*self._cases.values())
             for scheduler in self._schedulers.values():
                 self._signals.wait_for(self._loop.start(scheduler.idle()), TEARDOWN_SECONDS)
-            self._find_footing()
-
-    def _find_footing(self) -> None:
-        """An agent may have gone into a temporary folder, and deleted it."""
-        try:
-            os.getcwd()
-        except FileNotFoundError:
-            os.chdir(self._config.invocation_params.dir)
+            leave_deleted_folder(self._config.invocation_params.dir)
 
 
 def _producer(case: Case) -> Producer:
@@ -297,7 +283,7 @@ def _values(item: pytest.Function, job: Job) -> dict[str, Any]:
 
 
 def _fresh_values(item: pytest.Function, case: Case, job: Job, index: int) -> dict[str, Any]:
-    """For a trial that has its own turn. Those that pytest has just set up are the first trial's."""
+    """The fixtures' values for a trial that runs alone. The first trial uses those that pytest has just set up."""
     if index:
         fixtures.renew(item, index, case.test.fresh() if case.test else item.obj)
     elif case.test:

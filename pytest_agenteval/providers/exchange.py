@@ -30,7 +30,7 @@ WIRES: dict[str, Wire] = {"/chat/completions": Chat(), "/responses": Responses()
 class Answer(NamedTuple):
     body: Json
     reply: ModelReply | None  # None for embeddings, and if it could not be read
-    is_whole: bool  # and no error, so it may be stored
+    is_whole: bool  # it came to its end with no error, so it may be stored
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,7 +57,7 @@ class Question:
         return str(self.body.get("model") or "unnamed model")
 
     def tool_results(self) -> dict[str, Any]:
-        """By the id of the call that each answers."""
+        """The tool results in the request, by the id of the call that each answers."""
         history = self.body.get("messages") or self.body.get("input")
         items = [Message(each) for each in history if isinstance(each, dict)] if isinstance(history, list) else []
         return {str(call_id): _plain(result) for item in items for call_id, result in _results_in(item)}
@@ -76,7 +76,7 @@ class Question:
             return Answer(body, None, False)
 
     def usage(self, answer: Answer) -> Usage:
-        """That of a stream which was cut is unknown, whatever its first event said."""
+        """The call's usage. It is unknown for a stream that was cut, whatever its first event said."""
         usage = Usage.of_call(answer.body.get("usage") if answer.is_whole else None)
         if usage.estimated_cost_usd is not None or usage.calls_without_usage:
             return usage

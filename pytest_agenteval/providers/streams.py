@@ -118,7 +118,7 @@ ASSEMBLERS = {"/chat/completions": chat, "/responses": responses, "/v1/messages"
 
 
 def _events(pieces: Sequence[Piece]) -> Iterator[tuple[Json, float]]:
-    """They stop at one that is not JSON, so that a stream with a part missing is never whole."""
+    """A stream's events, up to the first that is not JSON. A stream with a damaged event thus never looks whole."""
     for name, data, seconds in sse_events(pieces):
         if not data.strip() or name == "ping":
             continue

@@ -49,7 +49,7 @@ def parse_url(text: str, setting: str) -> httpx.URL:
 
 
 def make_headers(url: httpx.URL, *layers: Mapping[str, str]) -> httpx.Headers:
-    """Ours, then each layer over the one before."""
+    """Our default headers, with each layer overriding those before it."""
     headers = dict(HEADERS)
     if url.userinfo:
         headers["authorization"] = "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
@@ -101,7 +101,7 @@ class Clients:
                 await idle.pop().aclose()
 
     def new_transport(self, url: httpx.URL) -> httpx.AsyncHTTPTransport:
-        """One with the proxy and certificates for that origin, which the caller must close."""
+        """A transport with the proxy and certificates for that origin. The caller must close it."""
         # httpx's own reading of the environment fails on settings that are meant for other hosts, such as SOCKS.
         is_direct = is_loopback(url.host) or urllib.request.proxy_bypass(url.netloc.decode())
         proxies = {} if is_direct else urllib.request.getproxies()
@@ -119,7 +119,10 @@ class Clients:
 
     @cached_property
     def _certificates(self) -> ssl.SSLContext:
-        """Those that the environment names, or else the system's, where a company puts its own, and certifi's."""
+        """The certificates to trust.
+
+        They are those that the environment names, or else certifi's and the system's, where a company puts its own.
+        """
         if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
             return httpx.create_ssl_context()
         import certifi
@@ -186,7 +189,7 @@ async def _read(response: httpx.Response, began: float) -> Response:
 
 
 def _add_cookies(request: httpx.Request, cookies: httpx.Cookies) -> None:
-    """The server's come after the user's own, and replace any of the same name."""
+    """Add the server's cookies after the user's own, replacing any of the same name."""
     own = request.headers.pop("cookie", "")
     cookies.set_cookie_header(request)
     if pairs := [pair.strip() for pair in f"{own};{request.headers.get('cookie', '')}".split(";") if pair.strip()]:
@@ -194,7 +197,10 @@ def _add_cookies(request: httpx.Request, cookies: httpx.Cookies) -> None:
 
 
 def _redirected(url: httpx.URL, response: Response) -> httpx.URL:
-    """Other statuses would drop the body, and another origin must not get our credentials."""
+    """The request to send next, if the redirect is safe to follow.
+
+    Some statuses would drop the body, and another origin must not get our credentials.
+    """
     status, location = response.status, response.headers["location"]
     with contextlib.suppress(httpx.InvalidURL):
         if status in (307, 308) and origin(target := url.join(location)) == origin(url):

@@ -73,7 +73,7 @@ def _as_data(data: Any) -> Markup:
 
 
 def _link(**state: Any) -> str:
-    """The address of a view of the task list."""
+    """The address of the task list with these filters."""
     return "#" + urlencode(state, errors="replace")
 
 

@@ -189,7 +189,7 @@ def _model_calls(trial: Trial) -> Iterator[list[str]]:
 
 
 def _first_reply(trials: Sequence[Trial]) -> str:
-    """That of the trial which the page opens: the first that did not pass."""
+    """The reply of the trial that the page opens, which is the first that did not pass."""
     shown = min(trials, key=lambda trial: trial.passed, default=None)
     return shown.agent_output.text if shown and shown.agent_output else ""
 

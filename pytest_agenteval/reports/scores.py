@@ -11,7 +11,7 @@ Rows = list[list[str]]
 
 
 def by_grader(summary: Summary) -> Iterator[tuple[str, Metrics]]:
-    """The run's own under "", and then each named grader's, less what would only repeat those."""
+    """The run's metrics under "", and then each named grader's, unless they would only repeat the run's."""
     yield "", summary.metrics
     for name, figures in summary.graders.items():
         if not figures.metrics.items() <= summary.metrics.items():
@@ -19,7 +19,7 @@ def by_grader(summary: Summary) -> Iterator[tuple[str, Metrics]]:
 
 
 def headline(summary: Summary) -> dict[str, float]:
-    """By the names that `gate.metrics` has for them."""
+    """The main figures, under the names that `gate.metrics` has for them."""
     return {
         f"{name}.{key}".removeprefix("."): value
         for name, metrics in by_grader(summary)

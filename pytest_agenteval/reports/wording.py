@@ -152,7 +152,7 @@ def why(trials: Sequence[Trial], summary: Summary | None = None) -> str:
 
 
 def _gist(grade: GradeRecord) -> str:
-    """These two put a table or a place below their first line."""
+    """A grade's reason in one line. Some graders put a table or a place below their first line."""
     text = grade.reason or grade.error
     return text.partition("\n")[0] if grade.grader_type in ("tool_calls", "assert") else text
 

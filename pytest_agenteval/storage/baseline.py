@@ -39,7 +39,7 @@ def baseline_at(path: Path, agent_name: str) -> Baseline:
         agent = ["--agent", agent_name] if agent_name else []
         command = command_line(["agent-eval", "baseline", "last", *agent, "-o", relative(own)])
         return f"no usable baseline: {error}. Make one from a good run: {command}"
-    # One file for all agents may be meant: it holds each to the standard of the one in use.
+    # This may be on purpose: one baseline holds every candidate to the standard of the agent that is in use.
     remark = f"this baseline is of the agent {author!r}. Put {{{{.Agent}}}} in its path to give {agent_name!r} its own"
     return KnownBaseline(found, remark if is_anothers else "")
 

@@ -63,7 +63,10 @@ class ReplyCache:
 
 
 def expired_entries(folder: Path, ttls: dict[str, float]) -> Iterator[Path]:
-    """By the present `ttl` of the suites in `ttls`, and for other suites by the one that they had."""
+    """The entries that are too old.
+
+    A suite in `ttls` is judged by that `ttl`, and others by the one stored with the entry.
+    """
     for path in folder.glob("*.json"):
         try:
             if ENTRY_NAME.fullmatch(path.name) and _expired(

@@ -1,4 +1,4 @@
-"""What a run is set beside: the one before it, or the one that is named as its baseline."""
+"""Finds the run to compare a run with: the one before it, or the one that is named as its baseline."""
 
 import re
 import sqlite3
@@ -67,7 +67,7 @@ def since_previous(store: Store, now: RunResult) -> str:
 def _previous(
     store: Store, header: RunHeader, ids: set[str]
 ) -> tuple[StoredRun, dict[str, tuple[int, int, int]]] | None:
-    """The newest that has most of these tasks, so that a quick run of one task does not become the yardstick."""
+    """The newest earlier run that has most of these tasks. A quick run of one task would be a poor comparison."""
     names = header.suite_name, header.agent_name
     runs = [run for run in store.runs() if (run.header.suite_name, run.header.agent_name) == names]
     for run in [run for run in runs if run.status == "complete" and run.header.id != header.id][:MOST_LOOKED_AT]:

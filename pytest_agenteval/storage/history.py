@@ -88,7 +88,7 @@ def load(store: Store, run: StoredRun, *, quickly: bool = False) -> RunResult:
         summary = summarize(run.header.id, tasks, suite_tasks=run.selection.suite_tasks, cut_short=reason)
         summary.gate = Gate(passed=False, checks=list(soundness(summary)))
     elif len(tasks) > summary.total_tasks:
-        # The rest were skipped. Some runs do not name them, and in those they are the ones with no trials.
+        # The other tasks were skipped. If the run does not list its skipped tasks, they are the ones with no trials.
         skipped = set(summary.skipped_tasks or (task.id for task in tasks if not task.trials))
         tasks = [task for task in tasks if task.id not in skipped]
 

@@ -33,7 +33,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[None]:
-        """Around each use of the store: a full disk costs the history, and never a result."""
+        """Wraps each use of the store, so that a full disk loses the run's history but not its results."""
         try:
             yield
         except (sqlite3.Error, OSError, ValueError) as error:

@@ -16,7 +16,7 @@ UNSEEN_STATE = ("workspace", "setup")
 
 @dataclass(frozen=True, kw_only=True)
 class Mark:
-    """It holds the reply itself, since the run that it came from may be pruned."""
+    """A person's verdict on one reply. It holds the reply itself, since the run that it came from may be pruned."""
 
     task_id: str
     question: str  # a digest
@@ -45,13 +45,13 @@ class Mark:
 
 
 def question_digest(task: Json) -> str:
-    """Whether a reply is right does not depend on the graders or on `expected`, which a review may well correct."""
+    """A digest of what a task asks. It leaves out the graders and `expected`, which a review may well correct."""
     asked = {key: value for key, value in (task.get("input") or {}).items() if value}
     return jsondata.digest(asked, [turn["prompt"] for turn in task.get("turns", ())])[:16]
 
 
 def key_of(task: Json, trial: Trial) -> str:
-    """The same for the same conversation in any run, such as one that regrades it."""
+    """A mark's key. The same conversation has the same key in any run, such as one that regrades it."""
     said = [[step.type, step.content] for step in trial.transcript.steps]
     return jsondata.digest(
         task["id"], question_digest(task), said, trial.id if any(map(task.get, UNSEEN_STATE)) else ""
@@ -63,6 +63,6 @@ def marks_of(store: Store, suite: str) -> dict[str, Mark]:
 
 
 def examples_for(task: Json, marks: Mapping[str, Mark]) -> Iterator[Example]:
-    """From the marks of this task as it is now, the oldest first."""
+    """The marks of this task as examples, the oldest first. Those made for an earlier question are left out."""
     own = sorted((mark for mark in marks.values() if mark.task_id == task["id"]), key=lambda mark: mark.marked_at)
     return (mark.example for mark in own if mark.is_example and mark.question == question_digest(task))

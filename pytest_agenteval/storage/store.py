@@ -171,7 +171,7 @@ class Store:
         self._db.execute("INSERT OR REPLACE INTO pictures VALUES (?, ?, ?)", (digest, run_id, content))
 
     def reuse_picture(self, digest: str, run_id: str) -> bool:
-        """Returns whether the store has it."""
+        """Give a stored picture to this run. Returns False if the store does not have it."""
         return self._db.execute("UPDATE pictures SET run_id = ? WHERE sha256 = ?", (run_id, digest)).rowcount > 0
 
     def picture(self, digest: str) -> bytes | None:
@@ -195,7 +195,7 @@ class Store:
         return list(jsondata.parse(blob))
 
     def runs(self, prefix: str = "") -> list[StoredRun]:
-        """Those whose id has this prefix. Newest first, where resuming a run makes it new."""
+        """The runs whose id has this prefix, the newest first. Resuming a run makes it the newest."""
         query = """SELECT id, state, header, summary, batch, suite, selection FROM runs
             WHERE substr(id, 1, length(:prefix)) = :prefix ORDER BY touched_at DESC"""
         try:
@@ -280,7 +280,7 @@ class Store:
 
 
 def _figures_of(record: dict[str, Any]) -> list[Any]:
-    """A record from version 0.1, which a resume may save again, lacks some."""
+    """A record's FIGURES. Some are missing from a record of version 0.1, which a resume may save again."""
     return [(record[part] if part else record).get(key) for part, _, key in FIGURE_PATHS]
 
 

@@ -34,7 +34,8 @@ class Builder:
         self.suite, self.problems, self._catalog, self._rootdir = suite, problems, catalog, rootdir
         # None stands for settings whose mistake has been told.
         self._by_settings: dict[str, Component | None] = {}
-        self._by_spec: dict[int, Component | None] = {}  # most tasks share the default graders' very specs
+        # By id(), since most tasks share the objects in `defaults.graders`.
+        self._by_spec: dict[int, Component | None] = {}
         self._unbuildable: set[Component] = set()
         self._setups: dict[str, Function | None] = {}
         self._tests: dict[tuple[Path, ...], Component] = {}
@@ -62,7 +63,7 @@ class Builder:
                 self._build(helper)
 
     def job(self, agent_spec: AgentSpec, entry: Entry) -> Job:
-        """For a suite that has been validated. Nothing is imported or built yet, since a key may be missing."""
+        """A task's job, once the suite is validated. Nothing is imported or built yet, since a key may be missing."""
         if entry.code:
             return self._test_job(agent_spec, entry)
         agent, task = self._component("agent", agent_spec), entry.task
@@ -93,7 +94,7 @@ class Builder:
         return job
 
     def grader(self, data: dict[str, Any], place: Place) -> Grader:
-        """One that a test function asks for as it runs. Raises SuiteError."""
+        """A grader that a test function asks for as it runs. Raises SuiteError."""
         if (key := repr(data)) not in self._asked_for:
             # A mistake is this trial's alone, and not among the suite's problems.
             alone = Builder(self.suite, self._catalog, problems := Problems(), self._rootdir)
@@ -116,7 +117,7 @@ class Builder:
 
     @cached_property
     def redactor(self) -> Redactor:
-        """It knows the secrets of whatever has been validated."""
+        """A redactor that knows the secrets in all the settings validated so far."""
         configs = [component.config for component in self._by_settings.values() if component]
         agents = [spec.config for spec in self.suite.agents]
         in_files = (

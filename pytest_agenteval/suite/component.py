@@ -103,7 +103,7 @@ class Component:
 
     @property
     def instances(self) -> list[Any]:
-        """Its own, or those of its copies."""
+        """The object that it built, or those that its copies built for fixtures' values."""
         return [each.instance for each in (self, *self._copies.values()) if each.instance is not None]
 
     @cached_property
@@ -143,7 +143,10 @@ class Component:
 
     @property
     def priced(self) -> bool:
-        """Taken to be so until it is built. A call of unknown cost then stops a run that has a cap."""
+        """Whether its calls have a known price, which is assumed until it is built.
+
+        If that was wrong, the first call of unknown cost stops a run that has a cap.
+        """
         return self.instance is None or bool(getattr(self.instance, "priced", False))
 
     def objection(self, task: Task) -> str | None:
@@ -154,7 +157,7 @@ class Component:
             raise EvalError(f"{self.subject}: {method} failed: {describe(error)}") from None
 
     def fingerprint(self) -> str:
-        """Of its settings and code."""
+        """A digest of its settings and code."""
         settings = {key: value for key, value in public(self.config).items() if key not in INCIDENTAL}
         own = self.instance.fingerprint() if hasattr(self.instance, "fingerprint") else None
         seen = repr([public(plain(own)), public(plain(self.fixture_values))])

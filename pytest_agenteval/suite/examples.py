@@ -11,8 +11,8 @@ from pydantic import ValidationError
 from pytest_agenteval.records.fields import keys_of
 from pytest_agenteval.records.source import TYPED
 from pytest_agenteval.records.task import Example
-from pytest_agenteval.suite.load import flatten
 from pytest_agenteval.suite.problems import Problems
+from pytest_agenteval.suite.tasks import flatten
 from pytest_agenteval.suite.yamlfile import read_documents
 from pytest_agenteval.support import jsondata
 
@@ -36,7 +36,7 @@ def read_examples(paths: Iterable[Path]) -> Examples:
 
 
 def without_repeats(examples: Iterable[Example]) -> list[Example]:
-    """Of those with the same reply, the last is kept."""
+    """Where examples have the same reply, only the last is kept."""
     return list({jsondata.digest(each.output, each.tool_calls): each for each in examples}.values())
 
 

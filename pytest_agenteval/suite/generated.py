@@ -55,7 +55,7 @@ def _rows(source: TaskSource, folder: Path) -> Iterator[tuple[dict[str, Any], Pl
 
 
 def _as_data(row: Any) -> dict[str, Any]:
-    """As if it had been read from a line of JSON."""
+    """A row as plain data, as if it had been read from a line of JSON."""
     if isinstance(row, Task):
         row = jsondata.dump(row, exclude_defaults=True)
     data = jsondata.plain(json.loads(json.dumps(dict(row) if hasattr(row, "keys") else row, default=_simpler)))
@@ -66,5 +66,5 @@ def _as_data(row: Any) -> dict[str, Any]:
 
 
 def _simpler(value: Any) -> Any:
-    """numpy's numbers and arrays have `tolist`."""
+    """A value that JSON can hold, for one that it cannot. numpy's numbers and arrays have `tolist`."""
     return value.tolist() if hasattr(value, "tolist") else jsondata.plain(value)

@@ -54,7 +54,7 @@ class Job:
         return tuple(dict.fromkeys([*self.task.fixtures, *wanted, *(self.setup.fixture_names if self.setup else ())]))
 
     def has_side_effects(self, own_turn: bool) -> bool:
-        """If so, no stored reply can stand in for a call."""
+        """Whether a trial changes something that is graded, so that no stored reply can stand in for a call."""
         return not self.is_observed and (own_turn or bool(self.task.workspace or self.setup))
 
     def graders_of(self, turn: int | None, trial_index: int) -> list[Grader]:

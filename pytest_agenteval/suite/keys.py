@@ -45,7 +45,7 @@ def shard_parts(suite: Suite, records: list[dict[str, Any]], jobs: list[Job]) ->
 
 
 def _portable(settings: Any) -> str:
-    """Each machine may have its own servers, and its own environment to find them by."""
+    """A digest of settings, less what may differ between the shards' machines: their servers and environment."""
 
     def shared(value: Any) -> Any:
         if isinstance(value, dict):
@@ -78,7 +78,7 @@ class Keys:
         self._twins = {name for name, settings in alike.items() if list(alike.values()).count(settings) > 1}
 
     def of_trials(self, job: Job, live_fingerprint: Any = None) -> list[str]:
-        """Of all that decides the outcome of a job's trials."""
+        """A digest of all that decides the outcome of a job's trials."""
         space = job.task.workspace
         task = {key: value for key, value in job.record.items() if key not in LABELS}
         folders = [self._folder_digest(folder) for folder in ((space.copy, space.overlay) if space else ()) if folder]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_agenteval.suite.load import flatten
 from pytest_agenteval.suite.peek import SUITE_NAMES, has_evals, is_suite, peek
 from pytest_agenteval.suite.problems import Problems, SuiteError
+from pytest_agenteval.suite.tasks import flatten
 from pytest_agenteval.suite.yamlfile import read_documents
 
 USUAL_TASK = re.compile(r"(?m)^(?:- +)?(?:id|input) *:")
@@ -26,7 +26,7 @@ class TestFiles(NamedTuple):
 
 
 def test_files(suite: Path, patterns: list[str], is_passed_over: Callable[[str], bool]) -> TestFiles:
-    """Those under the suite's folder, by their text. None is imported."""
+    """The test files under the suite's folder that may have evals, judging by their text. None is imported."""
     sources = [file for file in _files_under(suite.parent, suite, is_passed_over) if file.suffix == ".py"]
     tests, marked = [file for file in sources if any(map(file.match, patterns))], [*filter(has_evals, sources)]
     return TestFiles(marked if set(marked) <= set(tests) else tests, tests if marked else [])

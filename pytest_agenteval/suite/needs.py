@@ -25,7 +25,10 @@ class Missing(NamedTuple):
 
 
 def unset_variables(will_call: Mapping[Component, bool]) -> list[Missing]:
-    """Those that the settings name. A component that will make no call needs no credential."""
+    """The variables that the settings name and that are not set.
+
+    A component that will make no call needs no credential.
+    """
     return [
         Missing(component, place, name, is_credential)
         for component, calls in will_call.items()
@@ -35,7 +38,7 @@ def unset_variables(will_call: Mapping[Component, bool]) -> list[Missing]:
 
 
 def missing_credentials(will_call: Mapping[Component, bool]) -> list[Missing]:
-    """Those that built components would have taken from the environment by default."""
+    """The keys that built components would take from the environment by default, and that are not there."""
     return [
         Missing(component, component.place, component.missing_credential, True)
         for component, calls in will_call.items()

@@ -38,7 +38,7 @@ def is_suite(path: Path) -> bool:
 
 
 def may_be_suite(path: Path) -> bool:
-    """For the file above a test function, which is ours unless nothing in it looks so."""
+    """A looser test than `is_suite`, for the file above an eval: any sign of a suite is enough."""
     if not os.path.isfile(path):
         return False
     keys, ours = _keys(peek(path)), ["name", *SECTIONS]
@@ -57,5 +57,5 @@ def has_evals(path: Path) -> bool:
 
 
 def modules_named_in(path: Path) -> list[str]:
-    """Those of the file's `module:function` targets."""
+    """The modules of the file's `module:function` targets."""
     return TARGET.findall(peek(path))

@@ -53,7 +53,7 @@ COLUMN = re.compile(r"\{\{\s*([^{}.\s][^{}]*?)\s*\}\}")
 
 
 def stem_and_suffix(path: Path) -> tuple[str, str]:
-    """Of `a.csv.gz`, they are those of `a.csv`."""
+    """A file's stem and suffix, overlooking `.gz`: `a.csv.gz` gives `a` and `.csv`."""
     unpacked = path.with_suffix("") if path.suffix.lower() == ".gz" else path
     return unpacked.stem, unpacked.suffix.lower()
 

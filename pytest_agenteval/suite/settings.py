@@ -189,7 +189,7 @@ class TaskSource(Section):
 
     @property
     def file_settings(self) -> list[str]:
-        """The names of those that are set."""
+        """The names of the settings for reading a file, such as `sheet`, that are set."""
         given = {"encoding": self.encoding != "utf-8", "columns": self.columns, "rows": self.rows, "sheet": self.sheet}
         return [name for name, value in given.items() if value]
 

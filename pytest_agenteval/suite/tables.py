@@ -110,7 +110,7 @@ def _records(path: Path, text: str, delimiter: str, **dialect: Any) -> Iterator[
 
 
 def _find_header(path: Path, samples: dict[str, list[Record]], needed: list[str]) -> tuple[str, int]:
-    """Of the first records as each delimiter gives them: the delimiter and line that best name the needed columns."""
+    """The delimiter and the line that best name the needed columns. Each delimiter is tried on the first records."""
     wanted = {column_name(name) for name in needed}
     best: tuple[tuple[int, ...], str, list[str], Place] | None = None
     for delimiter, records in samples.items():

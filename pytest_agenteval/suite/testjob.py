@@ -28,7 +28,10 @@ class TestCode:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class TestJob(Job):
-    """Its `user` is the suite's judge, if it seems to need that."""
+    """The job of a test function.
+
+    If the function seems to use a judge, `user` holds the suite's, so that its key is checked.
+    """
 
     is_test = True
 

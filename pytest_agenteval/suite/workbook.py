@@ -18,7 +18,10 @@ from pytest_agenteval.support.text import some, suggest
 
 
 def read_sheet(path: Path, name: str | None, needed: list[str]) -> list[Record]:
-    """With no name, it is the only sheet in use, or else the only one with the needed columns."""
+    """A sheet's records.
+
+    With no name given, the sheet is the only one in use, or the only one with the needed columns.
+    """
     sheets = {sheet.title: sheet for sheet in _open(path, results=False).worksheets}
     if name is not None and name not in sheets:
         raise SuiteError.at(Place(path, 1), f"there is no sheet {name!r}. {suggest(name, sheets)}")

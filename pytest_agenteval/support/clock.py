@@ -1,4 +1,4 @@
-"""A timeout that counts work and not waiting, and that no coroutine can sit out."""
+"""A trial's timeout. It does not count waiting for a turn, and a coroutine cannot escape it by ignoring it."""
 
 import asyncio
 import contextlib

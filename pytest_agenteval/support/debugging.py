@@ -24,7 +24,7 @@ class Debugging:
 
     @property
     def seconds(self) -> float:
-        """All the time that has been spent so."""
+        """All the time that has been spent at a debugger's prompt."""
         return self._seconds + (time.monotonic() - self._began if self.is_on else 0.0)
 
     def begin(self, debugger: bdb.Bdb) -> bool:
@@ -38,7 +38,7 @@ class Debugging:
             return True
 
     def end(self) -> None:
-        """If it is this thread's."""
+        """End the debugging, if it was this thread that began it."""
         if self._thread is threading.current_thread() and self.is_on:
             self._seconds, self._debugger = self.seconds, None
 

@@ -8,7 +8,7 @@ from pytest_agenteval.records.errors import EvalError
 
 @contextlib.contextmanager
 def needing_extra(extra: str, feature: str) -> Iterator[None]:
-    """Around the imports of such a library."""
+    """Turns a failed import of such a library into an error that says what to install."""
     try:
         yield
     except ImportError as error:

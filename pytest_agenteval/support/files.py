@@ -40,7 +40,7 @@ def file_digest(path: Path | str) -> str:
 
 
 def source_digest(path: Path | str) -> str:
-    """Of a file of code or text, whose line ends depend on how it was checked out."""
+    """A digest of a file of code or text. It ignores line ends, which depend on how the file was checked out."""
     with open(path, "rb") as file:
         if line_ends_count.get() or b"\0" in file.read(8000):
             return file_digest(path)

@@ -65,7 +65,10 @@ def folder_digest(folder: Path) -> str:
 
 
 def _contents(folder: Path) -> Iterator[Path]:
-    """Parents first. Stale bytecode could stand in for a file that the agent has changed."""
+    """All that is to be copied, parents first.
+
+    Bytecode is left out, since it could hide the agent's change to a file.
+    """
     for path in sorted(folder.iterdir()):
         if path.name != "__pycache__":
             yield path

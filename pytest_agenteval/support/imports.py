@@ -75,7 +75,7 @@ def forget_suites() -> None:
         for name, module in imported.modules.items():
             if sys.modules.get(name) is module:
                 del sys.modules[name]
-                # Or `from package import module` would still find it.
+                # Remove it from its package too, or `from package import module` would still find it.
                 package, _, attribute = name.rpartition(".")
                 getattr(sys.modules.get(package), "__dict__", {}).pop(attribute, None)
     _by_folder.clear()

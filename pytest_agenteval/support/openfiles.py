@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 
 RESERVE = 40  # for pytest, the run store, and a command that is just starting
-GENEROUS = 8  # for each trial, where asking costs nothing
+GENEROUS = 8  # files for each trial, if the system allows that many
 
 
 @contextlib.contextmanager

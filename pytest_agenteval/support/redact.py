@@ -34,7 +34,8 @@ URL_PARAMETER = re.compile(r"(?<=[?&])([\w.-]+)=([^&#\s\"']+)")
 URL_PASSWORD = re.compile(r"(://[^/:@\s]*:)([^/@\s]+)(?=@)")
 # The fields of our records that hold users' data of any shape, in which even a key may be a secret.
 FREE_FORM = ("arguments", "body", "env", "fields", "files", "headers", "json", "metadata", "params", "result", "when")
-# The fields whose values we go by. A password such as `postgres` may well be a gated tag, and pytest shows ids anyway.
+# These fields are never masked, since our logic reads them. A password such as `postgres` may also be a gated tag, and
+# pytest shows ids anyway.
 LABELS = (
     *("id", "task_id", "tags", "file", "status", "type", "grader_type", "role"),
     *("timestamp", "started_at", "finished_at"),
@@ -134,7 +135,7 @@ class Redactor:
 
     def learn(self, secrets: Iterable[str] = ()) -> None:
         """Mask these too, and any that the environment has gained. Fixtures and agents bring both."""
-        # That one variable changes with every item.
+        # PYTEST_CURRENT_TEST changes with every item, and must not count as a change to the environment.
         if (environment := dict(os.environ, PYTEST_CURRENT_TEST="")) != self._environment:
             self._environment, secrets = environment, [*secrets, *secrets_in(environment)]
         found = {secret for secret in map(str.strip, secrets) if len(secret) >= SHORTEST_HUNTED}

@@ -17,7 +17,7 @@ def script_digests(argv: Sequence[str], folder: Path) -> list[str]:
 
 
 def _scripts(argv: Sequence[str], folder: Path) -> Iterator[Path]:
-    """Other files among the arguments may be the command's output, such as a log."""
+    """The arguments that are scripts. Other files among them may be the command's output, such as a log."""
     if Path(argv[0]).name != argv[0] and not INTERPRETER.fullmatch(Path(argv[0]).name):
         yield folder / argv[0]
     for before, arg in itertools.pairwise(argv):

@@ -10,7 +10,7 @@ PLACEHOLDER = "none-needed-in-a-replay"
 
 @contextlib.contextmanager
 def placeholder_keys(wanted: bool = True) -> Iterator[None]:
-    """Only around evals: another test may take a key's presence as leave to call the real service."""
+    """Set the missing keys, and only around evals. Another test may call the real service if it finds a key."""
     unset = {name: os.environ.get(name) for name in VARIABLES if wanted and not os.environ.get(name)}
     os.environ.update(dict.fromkeys(unset, PLACEHOLDER))
     try:

@@ -56,7 +56,7 @@ def kill_tree(pid: int) -> None:
 
 
 def command_line(words: Sequence[str]) -> str:
-    """For the user to paste into their shell."""
+    """The arguments as one line, quoted for the user's shell."""
     if IS_WINDOWS:
         import mslex
 

@@ -51,17 +51,17 @@ def duration(milliseconds: float) -> str:
 
 
 def without_ids(message: str) -> str:
-    """So that errors which differ only in a request's id count as the same."""
+    """The text without its ids, so that errors which differ only in a request's id count as the same."""
     return re.sub(r"(?=[\w-]*\d)[\w-]{12,}", "", message)
 
 
 def label_form(label: str) -> str:
-    """The same for `Not spam` and `not_spam`."""
+    """The form in which labels are compared. It is the same for `Not spam` and `not_spam`."""
     return re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", label.strip()).lower()
 
 
 def width_of(text: str) -> int:
-    """In a terminal's columns. Chinese and emoji take two, and an accent that combines takes none."""
+    """A text's width in a terminal's columns. Chinese and emoji take two, and an accent that combines takes none."""
     if text.isascii():
         return len(text)
     visible = (each for each in text if unicodedata.category(each) not in ("Mn", "Me", "Cf"))

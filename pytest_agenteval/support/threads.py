@@ -35,7 +35,7 @@ async def ask(inbox: Inbox, function: Callable[[], T]) -> T:
 
 
 def run_on_current_loop(function: Callable[[], Any]) -> Any:
-    """That of an async plugin, which has left it idle on this thread."""
+    """Run a coroutine on the loop that an async plugin has left idle on this thread."""
     result = function()
     return asyncio.get_event_loop().run_until_complete(result) if inspect.isawaitable(result) else result
 

@@ -15,7 +15,7 @@ ROWS_IN_A_PAGE = 60
 
 
 class Dot(NamedTuple):
-    """Its places go from 0 to 1."""
+    """One run on a chart. Its coordinates go from 0 to 1."""
 
     run: StoredRun
     text: str
@@ -39,7 +39,7 @@ class GridRow(NamedTuple):
 
 
 def charts_of(runs: Sequence[StoredRun]) -> list[Chart]:
-    """Of the runs that ran to their end, given oldest first."""
+    """The charts of the runs that ran to their end. The runs are given oldest first."""
     whole = [(run, run.summary) for run in runs if run.summary and run.status == "complete"]
 
     def chart(
@@ -86,7 +86,10 @@ def yardsticks(runs: Sequence[StoredRun]) -> dict[str, str]:
 
 
 def grid_of(store: Store, runs: Sequence[StoredRun], page: int) -> tuple[list[GridRow], int]:
-    """A page of rows for these runs, which are oldest first, and how many rows there are. The news comes first."""
+    """A page of the grid's rows, and how many there are in all.
+
+    The runs are given oldest first. Tasks that broke come first.
+    """
     columns = [store.counts(run.header.id) for run in runs]
     for run, counts in zip(runs, columns, strict=True):
         for task_id in run.summary.skipped_tasks if run.summary else ():

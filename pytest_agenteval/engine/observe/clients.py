@@ -61,7 +61,8 @@ def _replaced(client: Any, wrap: Callable[..., Any], library: ModuleType) -> Ite
     try:
         yield
     finally:
-        is_live = False  # if someone has wrapped ours meanwhile, it has to stay, and must not see a call twice
+        # If another library has wrapped our wrapper meanwhile, ours has to stay in place, but does nothing.
+        is_live = False
         if client.send is ours:
             client.send = original
 

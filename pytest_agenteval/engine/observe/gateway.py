@@ -18,7 +18,7 @@ from pytest_agenteval.providers.transport import Clients, origin, parse_url
 from pytest_agenteval.support import jsondata
 from pytest_agenteval.support.loop import SHUTDOWN_SECONDS, BackgroundLoop
 
-# Each connection has its own.
+# These headers describe one connection, so they are not passed on to the next.
 NOT_PASSED_ON = {"host", "connection", "keep-alive", "content-length", "transfer-encoding", "upgrade", "te", "expect"}
 # httpx asks for the compression that it can read, and undoes it.
 NOT_PASSED_ON |= {"accept-encoding"}
@@ -48,7 +48,10 @@ class Gateway:
 
     @contextlib.contextmanager
     def before(self, env: dict[str, str], observer: Observer) -> Iterator[dict[str, str]]:
-        """The environment with our addresses in place of its base URLs. They work only within the block."""
+        """The environment, with the gateway's addresses in place of the models' base URLs.
+
+        They work only within the block.
+        """
         routes, ours = {}, {}
         for provider, default in DEFAULT_URLS.items():
             name, token = f"{provider.upper()}_BASE_URL", secrets.token_urlsafe(24)

@@ -45,7 +45,7 @@ class Call:
     refusal: str = ""
     known: dict[str, str] | None = None  # a stored reply's `text` and `content_type`
     content_type: str = ""
-    pieces: list[bytes] | None = None  # there from when a good reply begins until it is recorded
+    pieces: list[bytes] | None = None  # None before a good reply begins, and again once it is recorded
 
 
 @dataclass(repr=False)
@@ -105,7 +105,7 @@ class Observer:
                 self._open.add(call)
 
     def received(self, call: Call, piece: bytes) -> None:
-        """Before the agent gets the piece, since it need not read on once it has the last event."""
+        """Take a piece of the reply before the agent does, since the agent may stop reading at the last event."""
         if call.pieces is not None:
             call.pieces.append(piece)
             if LAST_EVENT.search(b"".join(call.pieces[-2:])):
