@@ -3,6 +3,7 @@ import gc
 import importlib
 import os
 import pkgutil
+import signal
 import sys
 from pathlib import Path
 
@@ -24,6 +25,9 @@ collect_ignore = [f"test_{name}.py" for name in NEED_POSIX.split() if sys.platfo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
+
+# A shell ignores Ctrl-C in a job that it starts in the background, and our subprocesses would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # With so many libraries loaded, looking for garbage as often as Python does takes a fifth of the time.
 gc.set_threshold(100_000)

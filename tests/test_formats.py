@@ -38,3 +38,12 @@ def test_cached_replies_are_found_and_the_baseline_pairs_up(stored):
 
 def test_a_stored_run_resumes_with_its_trials(stored):
     assert "4 of 4 trials were already done" in stored.cli("run", "-c", "suite.yaml", "--resume", "last").output
+
+
+@pytest.mark.parametrize("stored", [REPOSITORY / "tests/formats/v2"], indirect=True, ids=["v2"])
+def test_marks_and_pictures_are_kept(stored):
+    (stored.path / "dot.png").rename(stored.path / "moved.png")
+    assert "data:image/webp;base64," in stored.cli("report", "last", "-c", "suite.yaml", "--format", "html").stdout
+
+    (stored.path / "moved.png").rename(stored.path / "dot.png")
+    assert stored.cli("reviews", "-c", "suite.yaml").stdout == (stored.path / "reviews.yaml").read_text("utf-8")

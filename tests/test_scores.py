@@ -82,7 +82,7 @@ def test_a_classifiers_figures_agree_with_scikit_learn(pairs):
 
     truth, answers = zip(*pairs, strict=True)
     labels = sorted({*truth, *answers} - {"invalid", "error"})
-    theirs = precision_recall_fscore_support(truth, answers, labels=labels, zero_division=0)
+    theirs = precision_recall_fscore_support(truth, answers, labels=labels, average=None, zero_division=0)
     for key, values in zip(("precision", "recall", "f1", "support"), theirs, strict=True):
         assert [metrics["labels"][label][key] for label in labels] == pytest.approx(list(values))
     columns = [*labels, "invalid", "error"]

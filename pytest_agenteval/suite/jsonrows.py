@@ -96,10 +96,25 @@ def _with_lines(path: Path, text: str) -> Any:
     try:
         return json.loads(text, object_pairs_hook=lined, **AS_TYPED)
     except json.JSONDecodeError as error:
-        fix = " If each line is an object, name the file .jsonl." if error.msg == "Extra data" else ""
-        raise SuiteError.at(Place(path, error.lineno), f"invalid JSON: {error.msg}.{fix}") from None
+        raise SuiteError.at(Place(path, error.lineno), f"invalid JSON: {_cause_of(error)}") from None
     except RecursionError:
         raise SuiteError.at(Place(path, 1), TOO_DEEP) from None
+
+
+def _cause_of(error: json.JSONDecodeError) -> str:
+    """The parser says what it expected. For the usual slips, say what it found."""
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :].strip()
+    if not before and not rest:
+        return "the file is empty."
+    if rest.startswith("```"):
+        return "this line is a Markdown code fence. Remove it."
+    if rest.startswith(("//", "/*", "#")):
+        return "JSON has no comments. Remove this one."
+    # From Python 3.13, the error is placed at the comma and not after it.
+    if "trailing comma" in error.msg or (before.endswith(",") and rest.startswith(("]", "}"))):
+        return "a comma comes just before a closing bracket. Remove it."
+    fix = " If each line is an object, name the file .jsonl." if error.msg == "Extra data" else ""
+    return f"{error.msg}.{fix}"
 
 
 def _lines_of_objects(text: str) -> Iterator[int]:
