@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 
 import pytest
 from harness import grader, python, task, tasks
@@ -205,6 +206,7 @@ def test_the_same_command_in_another_suites_folder_is_another_agent(project):
     project.run().assert_outcomes(passed=1, failed=1)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="it runs a script by its #! line")
 def test_a_script_whose_name_starts_like_an_interpreters_is_watched(project):
     project.suite([task("a")], agent={"type": "command", "config": {"command": "./python.sh"}}, cache={"enabled": True})
     for answer, status in (("yes", 0), ("no", 1)):
