@@ -40,6 +40,11 @@ for name in ("httpcore", "anyio._backends._asyncio", "jsonschema", "genai_prices
     importlib.import_module(name)
 
 
+def pytest_collection_finish():
+    """Some runs in this process end with a search for garbage. It need not cover the libraries that the tests use."""
+    gc.freeze()
+
+
 @pytest.fixture
 def server():
     server = Server()

@@ -16,13 +16,13 @@ def test_each_trial_has_its_own_entry(project, workers):
     agent = project.model() | {"cost_per_input_token": 0.001}
     project.suite([task("a")], agent=agent, cache={"enabled": True}, execution={"concurrency": 2})
 
-    def replies(trials):
+    def replies(trials, workers=workers):
         project.run(workers, f"--agenteval-trials={trials}")
         return project.calls(), [trial["agent_output"]["text"] for trial in project.trials()]
 
     calls, first = replies(5)
     assert (calls, len(set(first))) == (5, 5)
-    assert replies(5) == (0, first)
+    assert replies(5, "-n0") == (0, first)
     assert replies(7)[0] == 2
     summary = project.summary()
     assert summary["cached_trials"] == 5
