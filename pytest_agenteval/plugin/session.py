@@ -10,12 +10,13 @@ from typing import Any
 
 import pytest
 
-from pytest_agenteval.analysis.gate import Baseline, KnownBaseline
+from pytest_agenteval.analysis.gate import KnownBaseline
 from pytest_agenteval.engine.hooks import run_hook
 from pytest_agenteval.engine.limits import Limits
 from pytest_agenteval.engine.plan import Plan
 from pytest_agenteval.engine.run import Run
 from pytest_agenteval.plugin import publishing, status, terminal
+from pytest_agenteval.plugin.baselines import Baselines
 from pytest_agenteval.plugin.brevity import Brevity
 from pytest_agenteval.plugin.host import Announcement, Earlier
 from pytest_agenteval.plugin.live import LiveLine
@@ -25,7 +26,6 @@ from pytest_agenteval.records.errors import EvalError
 from pytest_agenteval.records.notes import Note, StorageWarning
 from pytest_agenteval.records.results import RunResult
 from pytest_agenteval.storage import earlier, history, places
-from pytest_agenteval.storage.baseline import baseline_at
 from pytest_agenteval.storage.cache import ReplyCache
 from pytest_agenteval.storage.pictures import keep_pictures
 from pytest_agenteval.storage.reportfile import read_report
@@ -58,7 +58,6 @@ class Session:
         self._live: LiveLine | None = None
         self._remarks: list[str] = []
         self._sources: dict[str, RunResult] = {}  # the runs being regraded, by their agent's name
-        self._baselines: dict[Run, Baseline] = {}
         self._brevity = Brevity(session, self._results)
         self._signals = Signals.of(self._config)
         self._config.pluginmanager.register(self, NAME)
@@ -123,9 +122,9 @@ class Session:
         batch = next((run.batch for run in self._earlier.values()), str(uuid.uuid4()))
         runs = [run for run in runs if run.ledger.tasks and not run.plan.skipped]
         # This comes before our own runs are in the store, or `last` would name one of them.
-        baseline = self._read_given_baseline(runs)
+        baseline = self._baselines.read_given(runs)
         for run in runs:
-            if any(isinstance(each, str) for each in self._baselines.values()):
+            if self._baselines.unreadable:
                 run.call_off("it was not started, for want of a baseline")
                 continue
             run.header.commit, run.header.branch = commit_and_branch(self._base_dir(run))
@@ -227,6 +226,11 @@ class Session:
             return self._config.cache.mkdir("agenteval")
         return None
 
+    @cached_property
+    def _baselines(self) -> Baselines:
+        """Made on first use, since a resume brings back the baseline that the first run was given."""
+        return Baselines(self._options.baseline, self._config.rootpath)
+
     def _store(self, path: Path | None) -> Store:
         if path not in self._stores:
             self._stores[path] = Store.open(path)
@@ -257,38 +261,15 @@ class Session:
         if most and self._failures >= most and not option("reruns", 0):  # a failure that is run again may not count
             self.stop(f"it stopped after {plural(self._failures, 'failure')}")
 
-    def _read_given_baseline(self, runs: list[Run]) -> str:
-        """Read the baseline that the command line gives, and return its name.
-
-        One in the suite file is not required to exist yet, since it may be made from this very run.
-        """
-        if (path := self._options.baseline) is None:
-            return ""
-        name = relative(path, self._config.rootpath)
-        for run in (run for run in runs if not run.plan.shard):  # a shard's is read by the merge
-            if earlier.names_a_run(path):
-                self._baselines[run], name = earlier.run_as_baseline(run.store, path.name, run.header)
-            elif path.exists() or not run.plan.hooks.before_run:  # a `before_run` hook may download the baseline
-                self._baselines[run] = baseline_at(path, run.agent.name)
-        return name
-
-    def _baseline_path(self, run: Run) -> Path:
-        return self._options.baseline or absolute(self._base_dir(run), run.plan.gate.baseline)
-
-    def _baseline_of(self, run: Run) -> Baseline:
-        if not run.plan.gate.baseline:
-            return None
-        return self._baselines.get(run) or baseline_at(self._baseline_path(run), run.agent.name)
-
     def _prepare_to_confirm(self, run: Run) -> None:
         can_call = not (run.plan.replay or run.source)
-        if can_call and run.plan.gate.confirm and isinstance(baseline := self._baseline_of(run), KnownBaseline):
+        if can_call and run.plan.gate.confirm and isinstance(baseline := self._baselines.of(run), KnownBaseline):
             run.outlook.baseline = baseline.tallies
 
     def _conclude(self, run: Run) -> RunResult:
-        rules, baseline = run.plan.gate, self._baseline_of(run)
+        rules, baseline = run.plan.gate, self._baselines.of(run)
         if rules.baseline:  # a shard passes the path on to the merge, which may be on another machine
-            rules = replace(rules, baseline=relative(self._baseline_path(run)))
+            rules = replace(rules, baseline=relative(self._baselines.path_of(run)))
         result = run.conclude(rules, baseline, interrupted=self._interrupted, lenient=self._options.command is not None)
         with run.ledger.saving():
             keep_pictures(run.store, run.header.id, result.tasks, self._base_dir(run))
