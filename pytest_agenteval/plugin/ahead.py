@@ -29,6 +29,10 @@ class Lookahead:
             if item in cases and isinstance(following, pytest.Function) and following in cases:
                 self._next[item] = following, cases[following]
 
+    def goes_past(self, item: pytest.Item) -> bool:
+        """Whether trials may still be in flight when this item has ended."""
+        return item in self._next
+
     def after(
         self, head: pytest.Function, case: Case, job: Job, values: Mapping[str, Any]
     ) -> Iterator[tuple[pytest.Function, Case, Job]]:

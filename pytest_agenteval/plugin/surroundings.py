@@ -11,6 +11,8 @@ from pytest_agenteval.support.garbage import seldom_collected
 from pytest_agenteval.support.imports import importing_from
 from pytest_agenteval.support.standin import placeholder_keys
 
+CURRENT_TEST, BETWEEN_TASKS = "PYTEST_CURRENT_TEST", "agenteval (between tasks)"
+
 
 class Surroundings:
     """Each change lasts from one item to the next, since the trials that an item starts are still running then."""
@@ -26,6 +28,15 @@ class Surroundings:
             self._while_replaying.enter_context(placeholder_keys())
         else:
             self._while_replaying.close()
+        if case is None and os.environ.get(CURRENT_TEST) == BETWEEN_TASKS:
+            del os.environ[CURRENT_TEST]
+
+    def between_tasks(self) -> None:
+        """Put back the variable that pytest removes after each item.
+
+        A trial that is going through `os.environ` just then, as every new HTTP client does, would get a KeyError.
+        """
+        os.environ[CURRENT_TEST] = BETWEEN_TASKS
 
     def turn_to(self, files: SuiteFiles | None) -> None:
         if files is not self._at_work:

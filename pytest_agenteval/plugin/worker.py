@@ -158,6 +158,11 @@ class Worker:
         if nextitem is None:
             self._end_trials()
 
+    @pytest.hookimpl(trylast=True, specname="pytest_runtest_teardown")
+    def pytest_runtest_teardown_after_pytests_own(self, item: pytest.Item) -> None:
+        if self._lookahead.goes_past(item):
+            self._surroundings.between_tasks()
+
     # As a wrapper, it comes before the session closes its runs.
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_sessionfinish(self) -> Generator[None]:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any, cast
 
 from pytest_agenteval.records import limits
 from pytest_agenteval.records.errors import EvalError, FatalError
-from pytest_agenteval.support import system
+from pytest_agenteval.support import environ, system
 
 # How long output may keep coming after the program has exited, from children that share its pipes.
 LINGER_SECONDS = 0.5
@@ -128,7 +127,7 @@ async def _drain(transport: asyncio.SubprocessTransport, output: _Output) -> Non
 
 
 def environment(workspace: Path | None, extra: Mapping[str, str]) -> dict[str, str]:
-    inherited = dict(os.environ)
+    inherited = environ.snapshot()
     if workspace is not None:
         # A pytest that runs in the workspace must not take itself for part of this session.
         inherited = {name: value for name, value in inherited.items() if not name.startswith("PYTEST_")}

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus, unquote, unquote_to_bytes
 
 from pytest_agenteval.records.source import Expanded, texts, typed
+from pytest_agenteval.support import environ
 
 T = TypeVar("T")
 MASK = "***"
@@ -136,7 +136,7 @@ class Redactor:
     def learn(self, secrets: Iterable[str] = ()) -> None:
         """Mask these too, and any that the environment has gained. Fixtures and agents bring both."""
         # PYTEST_CURRENT_TEST changes with every item, and must not count as a change to the environment.
-        if (environment := dict(os.environ, PYTEST_CURRENT_TEST="")) != self._environment:
+        if (environment := dict(environ.snapshot(), PYTEST_CURRENT_TEST="")) != self._environment:
             self._environment, secrets = environment, [*secrets, *secrets_in(environment)]
         found = {secret for secret in map(str.strip, secrets) if len(secret) >= SHORTEST_HUNTED}
         if found.issubset(self.secrets):
